@@ -1,0 +1,19 @@
+# The experiment. docs/settings.md lists every key; a cell of languages.tsv overrides `defaults`.
+
+# One folder per language. This is where LUMI keeps HPLT v3.
+corpus: /appl/local/openeurollm/training/catalogue/hplt/3.0/sorted
+results: results
+seed: 1
+
+# HPLT's recipe: 92 billion input tokens for each model.
+defaults:
+  model: base
+  vocab_size: 32768
+  input_length: 512
+  sequences_per_step: 5760
+  steps: 31250
+  nodes: 16
+
+# Overrides any key of the profile's site.yaml, for example:
+# site:
+#   account: project_465000000

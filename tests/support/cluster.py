@@ -1,0 +1,90 @@
+"""The real, throw-away Slurm of tests/cluster.sh."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from support.waiting import wait_for
+
+SCRIPT = Path(__file__).parents[1] / "cluster.sh"
+ACCOUNT = "project_465000000"
+
+
+@cache
+def why_no_cluster():
+    if os.geteuid() != 0:
+        return "the test cluster needs root"
+    for tool in ("slurmctld", "slurmd", "slurmdbd", "munged", "mariadbd", "ip"):
+        if not shutil.which(tool, path="/usr/sbin:/usr/bin:/sbin:/bin"):
+            return f"the test cluster needs {tool}; see tests/cluster.sh"
+    if subprocess.run(["unshare", "--net", "--uts", "--mount", "true"], check=False).returncode:
+        return "the test cluster needs to create namespaces"
+    return None
+
+
+class Cluster:
+    def __enter__(self):
+        # Short, since it holds Unix sockets.
+        self.folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
+        self.script("start")
+        self.environment = {
+            "SLURM_CONF": str(self.folder / "etc/slurm.conf"),
+            "PATH": f"{self.folder}/bin:{os.environ['PATH']}",
+        }
+        return self
+
+    def __exit__(self, *_):
+        self.script("stop")
+        shutil.rmtree(self.folder)
+
+    def script(self, action, *arguments):
+        subprocess.run([SCRIPT, action, self.folder, *arguments], check=True)
+
+    def ask(self, *command):
+        environment = os.environ | self.environment
+        run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    def host(self, campaign, **site):
+        """Puts a campaign on the LUMI profile, overriding only what a CPU machine cannot be."""
+        campaign.profile = "lumi"
+        campaign.environment |= self.environment
+        overrides = {"account": ACCOUNT, "container": None, "modules": [], "devices_per_node": 1}
+        return campaign.configure(site=overrides | site)
+
+    def queue(self, campaign=None, rule=""):
+        """Job ids with their states."""
+        lines = self.ask("squeue", "--noheader", "--format=%i|%T|%j|%Z").splitlines()
+        return {
+            id_: state
+            for id_, state, name, folder in (line.split("|", 3) for line in lines)
+            if name.startswith(rule) and (campaign is None or folder == str(campaign.folder))
+        }
+
+    def jobs(self, campaign, rule=""):
+        """All the campaign's jobs, as accounting has them."""
+        columns = ["JobID", "JobName", "State", "Partition", "NNodes", "ReqMem", "TimelimitRaw"]
+        columns += ["Account", "AllocTRES", "WorkDir"]
+        query = ("sacct", "-X", "-n", "-P", "--noconvert", "-S", "2020-01-01", "-E", "now+1days")
+        lines = self.ask(*query, f"--format={','.join(columns)}").splitlines()
+        rows = [
+            dict(zip(columns, line.split("|", len(columns) - 1), strict=True)) for line in lines
+        ]
+        own = (row for row in rows if row["WorkDir"] == str(campaign.folder))
+        return [row for row in own if row["JobName"].startswith(rule)]
+
+    def limit_submissions(self, partition, jobs):
+        where = ("user", "root", "where", f"account={ACCOUNT}", f"partition={partition}")
+        self.ask("sacctmgr", "-i", "modify", *where, "set", f"MaxSubmitJobs={jobs}")
+
+    def cancel_all(self):
+        def cancel():
+            if ids := list(self.queue()):
+                subprocess.run(["scancel", *ids], env=os.environ | self.environment, check=False)
+            return not ids
+
+        wait_for(cancel, "an empty queue", pause=0.5)

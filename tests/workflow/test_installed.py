@@ -1,0 +1,88 @@
+"""manyt5 installed outside its checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from support.campaigns import Process
+
+CHECKOUT = Path(__file__).parents[2]
+PARTS = ["pyproject.toml", "README.md", ".gitignore", "Snakefile", "languages.tsv"]
+PARTS += ["config", "envs", "profiles", "workflow"]
+
+
+def call(*command, cwd=None):
+    subprocess.run(list(map(str, command)), cwd=cwd, check=True)
+
+
+def source_copy(folder):
+    folder.mkdir()
+    for part in PARTS:
+        copy = shutil.copytree if (CHECKOUT / part).is_dir() else shutil.copy
+        copy(CHECKOUT / part, folder / part)
+    return folder
+
+
+def wheel(source):
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", source.parent, source)
+    return next(source.parent.glob("*.whl"))
+
+
+def git_url(source):
+    call("git", "init", "--quiet", cwd=source)
+    call("git", "add", ".", cwd=source)
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.org")
+    call("git", *author, "commit", "--quiet", "--no-gpg-sign", "-m", "test", cwd=source)
+    return f"git+file://{source}"
+
+
+@pytest.mark.parametrize(("package", "target"), [(wheel, "all"), (git_url, "tokens")])
+def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
+    environment = tmp_path / "venv"
+    venv.create(environment, symlinks=True)
+    python = environment / "bin/python"
+    # Lends the dependencies. A path in a .pth file does not bring the editable install along.
+    packages = next(environment.glob("lib/*/site-packages"))
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    options = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
+    call(python, "-m", "pip", "install", *options, package(source_copy(tmp_path / "source")))
+    shutil.rmtree(tmp_path / "source")
+    where = subprocess.check_output([python, "-c", "import manyt5; print(manyt5.__file__)"])
+    assert Path(os.fsdecode(where)).is_relative_to(packages)
+
+    folder = tmp_path / "new"
+    call(environment / "bin/manyt5", "init", folder)
+
+    def snakemake(*arguments):
+        command = [python, "-m", "snakemake", *arguments]
+        return Process(command, folder, tmp_path / "run.out", {}).finish()
+
+    assert "rule train:" in snakemake("-n", "--profile", "profiles/lumi")
+    campaign.languages("nno_Latn")
+    for part in ("config", "corpus"):
+        shutil.copytree(campaign.folder / part, folder / part, dirs_exist_ok=True)
+    shutil.copy(campaign.folder / "languages.tsv", folder)
+    snakemake(target, "--profile", "profiles/local")
+    made = "hf" if target == "all" else "tokens/nno_Latn"
+    assert (folder / "results/models/nno_Latn" / made / "manifest.json").exists()
+
+
+def test_init_leaves_an_existing_campaign_alone(campaign):
+    before = (campaign.folder / "config/config.yaml").read_text()
+    assert "nothing was changed" in campaign.manyt5("init", ".", succeeds=False)
+    assert (campaign.folder / "config/config.yaml").read_text() == before
+
+
+@pytest.mark.slow
+def test_the_demo_learns_agreement(campaign):
+    output = campaign.manyt5("demo", "demo")
+    scores = [int(line.split()[0]) for line in output.splitlines() if "of 50 blanks" in line]
+    assert len(scores) == 3
+    assert min(scores) >= 40
+    assert not campaign.results.exists()

@@ -1,0 +1,66 @@
+"""The campaign as it ships, on a machine with no torch, Slurm or corpus."""
+
+import re
+import shutil
+
+import pytest
+
+from manyt5.campaign.assets import assets_root
+from support.campaigns import job_counts
+
+STAGES = ("shard", "tokenizer", "tokenize", "train", "export")
+
+
+@pytest.fixture
+def shipped(campaign, tmp_path):
+    shutil.copy(assets_root() / "config/config.yaml", campaign.folder / "config")
+    for name in ("torch", "deepspeed", "transformers"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the login node has no torch')")
+    campaign.environment = {"PYTHONPATH": str(tmp_path)}
+    campaign.profile = "lumi"
+    return campaign
+
+
+def test_the_table_and_recipe_are_hplt_s(shipped):
+    campaign = shipped.load()
+    assert len(campaign.languages) == 198
+    assert all(language.row.characters for language in campaign.languages.values())
+    assert sum(language.row.monolingual for language in campaign.languages.values()) == 58
+    settings = campaign.models["nno_Latn"].settings
+    assert settings.model.parameters(32_128) == 247_577_856
+    recipe = (settings.steps, settings.sequences_per_step, settings.input_length, settings.nodes)
+    assert recipe == (31_250, 5_760, 512, 16)
+
+
+def test_the_dry_run_shows_every_job_with_real_resources(shipped):
+    output = shipped.run("-n")
+    assert job_counts(output) == dict.fromkeys(STAGES, 58)
+    assert "TBD" not in output
+    training = re.search(r"rule train:.*?threads: 7\n +resources: ([^\n]*)", output, re.DOTALL)[1]
+    for resource in ("nodes=16", "gpus_per_node=8", "tasks_per_node=8", "partition=standard-g"):
+        assert resource in training
+    assert output.count("slurm_partition=small") == 4 * 58
+    assert not shipped.results.exists()
+
+
+def test_the_dag_shows_every_training(shipped):
+    assert shipped.run("--dag", "dot").count('label = "train') == 58
+
+
+def test_a_real_run_names_all_that_is_missing_before_it_submits(shipped):
+    output = shipped.run(succeeds=False)
+    for missing in ("no corpus for als_Latn", "vie_Latn at /appl/local", "SBATCH_ACCOUNT"):
+        assert missing in output
+    assert "Traceback" not in output
+    assert not shipped.results.exists()
+
+
+def test_the_site_survives_config_and_configfile(shipped):
+    (shipped.folder / "other.yaml").write_text("defaults: {epochs: 1, nodes: 8}")
+    output = shipped.run(
+        "results/models/fao_Latn/train/metrics.jsonl",
+        *("-n", "--configfile", "other.yaml", "--config", "site={account: project_1}"),
+    )
+    assert job_counts(output) == dict.fromkeys(STAGES[:4], 1)
+    for resource in ("nodes=8", "slurm_partition=standard-g", "slurm_account=project_1"):
+        assert resource in output

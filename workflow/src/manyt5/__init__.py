@@ -1,0 +1,3 @@
+"""From a table of languages to trained T5 models."""
+
+__version__ = "0.1.0"

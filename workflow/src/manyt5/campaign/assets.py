@@ -1,0 +1,38 @@
+"""The files that come with manyt5: the rules, and a campaign to start from."""
+
+import shutil
+from pathlib import Path
+
+import manyt5
+from manyt5.campaign.errors import UserError
+
+PACKAGE = Path(manyt5.__file__).parent
+_CAMPAIGN_PARTS = ("Snakefile", "languages.tsv", "config", "profiles", "envs")
+
+
+def assets_root() -> Path:
+    """A wheel carries the files inside the package; an editable install finds the checkout's."""
+    packaged = PACKAGE / "assets"
+    return packaged if packaged.is_dir() else PACKAGE.parents[2]
+
+
+def workflow_file() -> str:
+    return str(assets_root() / "workflow" / "Snakefile")
+
+
+def create_campaign(folder: Path) -> None:
+    if existing := [part for part in _CAMPAIGN_PARTS if (folder / part).exists()]:
+        raise UserError(
+            f"{folder} already holds {', '.join(existing)}; nothing was changed. "
+            "Choose a new folder."
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for part in _CAMPAIGN_PARTS:
+            source = assets_root() / part
+            if source.is_dir():
+                shutil.copytree(source, folder / part, ignore=shutil.ignore_patterns("*.sqsh"))
+            else:
+                shutil.copyfile(source, folder / part)
+    except OSError as error:
+        raise UserError(f"cannot make a campaign in {folder}: {error}") from None

@@ -1,0 +1,137 @@
+"""The table and the config, joined into languages and models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from manyt5.campaign.config import CONFIG_FILE, Config, read_config
+from manyt5.campaign.corpus import Corpus, find_corpus
+from manyt5.campaign.errors import Problems, suggestion
+from manyt5.campaign.hardware import Hardware, find_hardware
+from manyt5.campaign.paths import Results
+from manyt5.campaign.records import Record, started_trainings
+from manyt5.campaign.runs import check_vocab_size, precision_on, resolve_layout, workload
+from manyt5.campaign.settings import Defaults, ModelSettings, TextSettings, settle
+from manyt5.campaign.table import TABLE_FILE, Row, read_table
+from manyt5.campaign.yaml_files import Source
+
+
+@dataclass(frozen=True)
+class Language:
+    row: Row
+    settings: TextSettings
+    location: str | None
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        if self.location is None:
+            return Corpus(location="", root=Path(), files=[])
+        return find_corpus(self.location, self.settings.quality_bins)
+
+
+@dataclass(frozen=True)
+class Model:
+    """One tokenizer and one training. A monolingual model is a mixture of one."""
+
+    name: str
+    place: str
+    languages: tuple[str, ...]
+    settings: ModelSettings
+
+
+@dataclass(frozen=True)
+class Campaign:
+    profile: Path
+    config: Config
+    hardware: Hardware
+    results: Results
+    # Also trainings whose row or mixture is gone: their shards still need protecting.
+    started: Mapping[str, Record]
+    languages: dict[str, Language] = field(default_factory=dict)
+    models: dict[str, Model] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def site_name(self) -> str:
+        return self.profile.resolve().name
+
+    def built_in_defaults(self, model: str) -> dict[str, Any]:
+        """A started training keeps the defaults of its first start, whatever an upgrade brings."""
+        if model in self.started:
+            return dict(self.started[model].settled["built_in_defaults"])
+        return Defaults().model_dump(mode="json")
+
+
+def load_campaign(
+    profile: Path,
+    overrides: Sequence[Path | Source] = (),
+    what_if: Mapping[str, Any] | None = None,
+) -> Campaign:
+    """The campaign in the current folder. `what_if` overrides the settings of every model."""
+    problems = Problems()
+    with problems.collecting():
+        rows = read_table()
+    with problems.collecting():
+        config = read_config(profile, overrides)
+    problems.raise_if_any()
+
+    results = Results(config.results)
+    started = dict(started_trainings(results))
+    campaign = Campaign(profile, config, find_hardware(config.site), results, started)
+    what_if = what_if or {}
+    for row in rows:
+        campaign.languages[row.language] = _language(campaign, row, what_if)
+
+    def add_model(name: str, place: str, languages: list[str], own: Mapping[str, Any]) -> None:
+        with problems.collecting(place):
+            layers = (campaign.built_in_defaults(name), config.defaults, own, what_if)
+            settings = settle(ModelSettings, *layers)
+            campaign.models[name] = Model(name, place, tuple(sorted(languages)), settings)
+            check_vocab_size(settings)
+            if not (name in started and started[name].manifest):
+                precision = precision_on(campaign.hardware, settings)
+                work = workload(settings, settings.vocab_size, precision)
+                resolve_layout(settings, campaign.hardware, work)
+
+    for row in rows:
+        if row.monolingual:
+            add_model(row.language, row.place, [row.language], row.settings)
+    for name, members in _mixture_members(rows, config, problems).items():
+        if members:
+            add_model(name, f"{CONFIG_FILE} (mixture {name})", members, config.mixtures[name])
+        else:
+            campaign.warnings.append(f"no row of {TABLE_FILE} names the mixture {name!r}")
+    problems.raise_if_any()
+    return campaign
+
+
+def _language(campaign: Campaign, row: Row, what_if: Mapping[str, Any]) -> Language:
+    readers = [
+        name for name, record in campaign.started.items() if row.language in record.identity["text"]
+    ]
+    built_in = campaign.built_in_defaults(readers[0]) if readers else {}
+    settings = settle(TextSettings, built_in, campaign.config.defaults, row.settings, what_if)
+    root = campaign.config.corpus
+    return Language(row, settings, row.corpus or (root and str(Path(root) / row.language)))
+
+
+def _mixture_members(rows: list[Row], config: Config, problems: Problems) -> dict[str, list[str]]:
+    members: dict[str, list[str]] = {name: [] for name in config.mixtures}
+    by_lowercase = {name.lower(): name for name in config.mixtures}
+    undefined: dict[str, Row] = {}
+    for row in rows:
+        if row.language.lower() in by_lowercase:
+            problems.add(f"{row.place}: a mixture has the same name; rename it in {CONFIG_FILE}")
+        for name in dict.fromkeys(name.lower() for name in row.mixtures):
+            if name in by_lowercase:
+                members[by_lowercase[name]].append(row.language)
+            else:
+                undefined.setdefault(name, row)
+    for name, row in undefined.items():
+        problems.add(
+            f"{row.place}: the mixture {name!r} is not defined under `mixtures` in {CONFIG_FILE}; "
+            + (suggestion(name, config.mixtures) if config.mixtures else "define it there")
+        )
+    return members

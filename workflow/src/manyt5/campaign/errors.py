@@ -1,0 +1,50 @@
+"""Faults that the user can mend. They are shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from manyt5.recipe import RecipeError
+
+
+class UserError(Exception):
+    """One or more problems, each with its place, its cause and the way out."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        return "\n- ".join([f"{len(self.problems)} problems:", *self.problems])
+
+
+class Problems:
+    """Collects problems, so that the user sees them all at once."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, None] = {}
+
+    def add(self, problem: str) -> None:
+        self._found[problem] = None
+
+    @contextmanager
+    def collecting(self, place: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (UserError, RecipeError) as error:
+            for problem in error.args:
+                self.add(f"{place}: {problem}" if place else problem)
+
+    def raise_if_any(self) -> None:
+        if self._found:
+            raise UserError(*self._found)
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    """The nearest valid name, or else all of them."""
+    names = list(valid)
+    if nearest := difflib.get_close_matches(wrong.lower(), names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(names)}" if names else "there is none to choose from"

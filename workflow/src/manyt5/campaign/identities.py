@@ -1,0 +1,92 @@
+"""What makes a result the result it is, and the refusal to change that under a training.
+
+An identity holds the settings and upstream identities that affect a result, and nothing else. It
+leaves out unset values, so a setting added by a later release changes no fingerprint.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from manyt5.campaign.campaign import Campaign, Language, Model
+from manyt5.campaign.errors import Problems
+from manyt5.campaign.records import Identity, Record
+from manyt5.campaign.settings import RecipeSettings
+from manyt5.recipe.shapes import NAMED_SHAPES
+
+
+def _set_values(values: Mapping[str, Any]) -> Identity:
+    return {key: value for key, value in values.items() if value not in (None, [])}
+
+
+def text_identity(campaign: Campaign, language: Language) -> Identity:
+    """Files count by name and size: their times and their location may change."""
+    code = language.row.language
+    used = language.corpus.files_for("train", "validation")
+    files = {file.name: file.stored_bytes for file in used}
+    for training in campaign.started.values():
+        trained_on = training.identity["text"].get(code, {}).get("corpus", {})
+        if trained_on and files.items() <= trained_on.items():
+            files = trained_on  # Purged, wholly or in part.
+    if not files and (record := Record.read(campaign.results.text(code))):
+        files = record.identity["corpus"]
+    settings = language.settings.model_dump(mode="json", exclude={"max_malformed_share"})
+    return {**_set_values(settings), "seed": campaign.config.seed, "corpus": files}
+
+
+def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) -> Identity:
+    recipe = model.settings.model_dump(mode="json", include=set(RecipeSettings.model_fields))
+    if len(model.languages) == 1:
+        del recipe["sampling"]
+    text = {language: texts[language] for language in model.languages}
+    return {**_set_values(recipe), "seed": seed, "text": text}
+
+
+def refuse_changes(
+    campaign: Campaign, texts: Mapping[str, Identity], trainings: Mapping[str, Identity]
+) -> None:
+    problems = Problems()
+    for name, record in campaign.started.items():
+        saved = record.identity
+        if name in trainings:
+            changes = list(_changes(saved, trainings[name]))
+        elif not record.manifest:
+            # Its row is gone, but its job may still be running on the shared shards.
+            still_used = {code: texts.get(code, text) for code, text in saved["text"].items()}
+            changes = list(_changes(saved, saved | {"text": still_used}))
+        else:
+            continue
+        if changes:
+            problems.add(
+                f"{name} has {'finished' if record.manifest else 'started'} training, and since "
+                f"then {'; '.join(changes[:5])}. Undo that to keep the model, or run "
+                f"`manyt5 retrain {name}` to move it aside and train anew."
+            )
+    problems.raise_if_any()
+
+
+def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[str]:
+    for key in dict.fromkeys([*saved, *current]):
+        old, new = saved.get(key), current.get(key)
+        if old == new:
+            continue
+        if key == "text":
+            yield from _membership_changes(saved[key], current[key], "the language {}")
+            for code in sorted(saved[key].keys() & current[key].keys()):
+                yield from _changes(saved[key][code], current[key][code], f" of {code}")
+        elif key == "corpus":
+            yield from _membership_changes(saved[key], current[key], "the corpus file {}" + suffix)
+            for name in sorted(saved[key].keys() & current[key].keys()):
+                if saved[key][name] != current[key][name]:
+                    yield f"the corpus file {name}{suffix} changed its size"
+        elif not (key == "seed" and suffix):
+            yield f"{key}{suffix} changed from {_shown(old)} to {_shown(new)}"
+
+
+def _membership_changes(old: Mapping[str, Any], new: Mapping[str, Any], what: str) -> Iterator[str]:
+    for name in sorted(old.keys() ^ new.keys()):
+        yield f"{what.format(name)} was {'added' if name in new else 'removed'}"
+
+
+def _shown(value: Any) -> str:
+    names = (name for name, shape in NAMED_SHAPES.items() if vars(shape) == value)
+    return next(names, "unset" if value is None else str(value))

@@ -1,0 +1,24 @@
+"""Names of languages and mixtures. They become folder names and Slurm job names."""
+
+import re
+
+_SAFE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_CODE_WITH_SCRIPT = re.compile(r"([a-z]{2,3})[-_ ]([a-z]{4})", re.IGNORECASE | re.ASCII)
+_BARE_CODE = re.compile(r"[A-Za-z]{2,3}")
+
+
+def safe_name(name: str) -> str:
+    if not _SAFE.fullmatch(name):
+        mended = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[:64] or "nno_Latn"
+        raise ValueError(
+            f"{name!r} cannot name a folder in the results; use letters, digits, '_' and '-', "
+            f"such as {mended!r}"
+        )
+    return name
+
+
+def language_code(text: str) -> str:
+    """`NNO-latn` becomes `nno_Latn`, as HPLT writes it. Other names stay as they are."""
+    if match := _CODE_WITH_SCRIPT.fullmatch(text):
+        return f"{match[1].lower()}_{match[2].capitalize()}"
+    return text.lower() if _BARE_CODE.fullmatch(text) else safe_name(text)

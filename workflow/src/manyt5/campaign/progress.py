@@ -1,0 +1,34 @@
+"""Progress lines for a job's log."""
+
+import sys
+import time
+
+_EVERY_SECONDS = 10.0
+
+
+def say(line: str) -> None:
+    """One write, so that lines of several processes do not mix."""
+    sys.stdout.write(f"{line}\n")
+    sys.stdout.flush()
+
+
+def duration_text(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s"
+
+
+class Progress:
+    """Says now and then how far a stage is, and how long the rest will take."""
+
+    def __init__(self, title: str, share_done: float = 0.0) -> None:
+        self._title = title
+        self._share_at_start = share_done
+        self._started = self._last_said = time.monotonic()
+
+    def update(self, share_done: float) -> None:
+        now, share_done = time.monotonic(), min(share_done, 1.0)
+        gained = share_done - self._share_at_start
+        if gained > 0 and (share_done == 1 or now - self._last_said >= _EVERY_SECONDS):
+            self._last_said = now
+            seconds_left = (now - self._started) * (1 - share_done) / gained
+            say(f"{self._title}: {share_done:.0%}, {duration_text(seconds_left)} left")

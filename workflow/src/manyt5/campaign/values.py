@@ -1,0 +1,97 @@
+"""Numbers and switches as people type them, as pydantic field types."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+_NUMBER = re.compile(r"([+-]?[\d.,][\d.,_'’ ]*?)(e[+-]?\d+)? ?([kmbgt]?)")
+# Western (1,234,567) or Indian (12,34,567) grouping, with or without decimals.
+_GROUPED = re.compile(
+    r"([+-]?[1-9]\d{0,2}(?P<mark>[.,_'’ ])(?:\d{2,3}(?P=mark))*\d{3})(?:(?!(?P=mark))[.,](\d+))?"
+)
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)")
+_SWITCHES = {
+    **dict.fromkeys(["yes", "y", "true", "on", "1"], True),
+    **dict.fromkeys(["no", "n", "false", "off", "0"], False),
+}
+
+
+class Strict(BaseModel):
+    """A set of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+def _parse_number(text: str, whole: bool) -> Decimal:
+    not_a_number = ValueError(f"{text!r} is not a number; write it like 31250, 0.5, 92B or 1e9")
+    match = _NUMBER.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        raise not_a_number
+    digits, exponent, suffix = match[1], match[2] or "", match[3]
+    grouped = _GROUPED.fullmatch(digits)
+    if grouped and _PLAIN.fullmatch(digits):
+        # One mark before three digits, as in 31,250 or 1.125, may group or start the decimals.
+        counts_units = whole and not exponent and not suffix
+        if (grouped["mark"] == ",") != counts_units:
+            raise ValueError(
+                f"{text!r} is ambiguous: {grouped['mark']!r} may separate thousands or decimals; "
+                "write the number without a thousands separator, and any decimals after a point"
+            )
+        grouped = grouped if counts_units else None
+    if grouped:
+        digits = f"{grouped[1].replace(grouped['mark'], '')}.{grouped[3] or 0}"
+    elif not _PLAIN.fullmatch(digits) or len(exponent) > 4:
+        raise not_a_number
+    return Decimal(digits.replace(",", ".") + exponent) * _SUFFIXES[suffix]
+
+
+def _whole_number(value: Any) -> Any:
+    if not isinstance(value, str | bool):
+        return value
+    number = _parse_number(str(value), whole=True)
+    if number != int(number):
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(number)
+
+
+def _real_number(value: Any) -> Any:
+    if not isinstance(value, str | bool):
+        return value
+    text = str(value).strip()
+    return float(_parse_number(text.removesuffix("%"), whole=False) / (100 if "%" in text else 1))
+
+
+def _switch(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.strip().lower() not in _SWITCHES:
+        raise ValueError(f"{value!r} is neither yes nor no")
+    return _SWITCHES[value.strip().lower()]
+
+
+def _unset_if(*words: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: None if str(value).strip().lower() in words else value)
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [word for word in re.split(r"[,;\s]+", value.strip("[]")) if word]
+    return [value] if isinstance(value, int) else value or []
+
+
+_T = TypeVar("_T")
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole_number)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_whole_number)]
+Real = Annotated[float, Field(ge=0), BeforeValidator(_real_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_real_number)]
+Switch = Annotated[bool, BeforeValidator(_switch)]
+Lowercase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+# Snakemake's --config delivers `null` as text.
+Maybe = Annotated[_T | None, _unset_if("null", "none", "~", "")]
+Auto = Annotated[_T | None, _unset_if("auto", "null", "none")]
+Listed = Annotated[list[_T], BeforeValidator(_listed)]

@@ -1,0 +1,1 @@
+"""The `manyt5` command."""

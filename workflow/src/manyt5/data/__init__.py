@@ -1,0 +1,1 @@
+"""From corpus files to batches: readers, shards, the tokenizer and the token store."""

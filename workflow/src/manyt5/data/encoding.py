@@ -1,0 +1,56 @@
+"""Text to token ids, in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import sentencepiece
+from numpy.typing import NDArray
+from sentencepiece import sentencepiece_model_pb2
+
+from manyt5.recipe.vocabulary import EOS_ID
+
+Tokens = NDArray[np.unsignedinteger]
+# SentencePiece needs tens of bytes for each byte of one call's text.
+_MAX_CALL_BYTES = 2**18
+
+
+def token_type(vocab_size: int) -> str:
+    return "<u2" if vocab_size <= 2**16 else "<u4"
+
+
+def cut(document: bytes, max_bytes: int) -> Iterator[bytes]:
+    """Parts of at most `max_bytes`, cut before a space or newline where there is one."""
+    start = 0
+    while len(document) - start > max_bytes:
+        limit = start + max_bytes
+        end = max(document.rfind(gap, start + max_bytes // 2, limit) for gap in (b" ", b"\n"))
+        if end < 0:
+            end = limit
+            while document[end] & 0xC0 == 0x80:  # Inside a character.
+                end -= 1
+        yield document[start:end]
+        start = end
+    yield document[start:]
+
+
+class Encoder:
+    def __init__(self, model: bytes) -> None:
+        self.processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        # The later parts of a long document must not get the space that starts a text.
+        parsed = sentencepiece_model_pb2.ModelProto.FromString(model)
+        parsed.normalizer_spec.add_dummy_prefix = False
+        self._continuation = sentencepiece.SentencePieceProcessor(
+            model_proto=parsed.SerializeToString()
+        )
+        self.dtype = np.dtype(token_type(self.processor.vocab_size()))
+
+    def encode(self, documents: Iterable[bytes]) -> Tokens:
+        """The documents' ids, with EOS after each."""
+        runs = []
+        for document in documents:
+            processor = self.processor
+            for part in cut(document, _MAX_CALL_BYTES):
+                runs.append(np.array(processor.encode(part), dtype=self.dtype))
+                processor = self._continuation
+            runs.append(np.array([EOS_ID], dtype=self.dtype))
+        return np.concatenate(runs) if runs else np.empty(0, dtype=self.dtype)

@@ -1,0 +1,32 @@
+"""Where in a token store a language's n-th example starts.
+
+Examples are shuffled within windows, so that all ranks read the same few MB at a time; the shards'
+blocks were shuffled already. The first epoch takes the windows in order, which makes it
+independent of how much of the text has been tokenized. Each later epoch shuffles the windows too,
+and cuts the text at other places.
+"""
+
+from functools import lru_cache
+
+from manyt5.data.hashing import key_of, permutation
+
+
+class ExampleOrder:
+    def __init__(self, key: int, tokens: int, raw_length: int, window_tokens: int) -> None:
+        self._key, self._tokens, self._raw_length = key, tokens, raw_length
+        self._per_epoch = -(-tokens // raw_length)
+        self._per_window = max(1, window_tokens // raw_length)
+        self._permutation = lru_cache(maxsize=3)(permutation)
+
+    def start(self, example: int) -> int:
+        epoch, position = divmod(example, self._per_epoch)
+        window, slot = divmod(position, self._per_window)
+        whole_windows, rest = divmod(self._per_epoch, self._per_window)
+        size = self._per_window if window < whole_windows else rest
+        slot = int(self._permutation(key_of(self._key, epoch, window), size)[slot])
+        if epoch == 0:
+            return (window * self._per_window + slot) * self._raw_length
+        epoch_key = key_of(self._key, epoch)
+        if window < whole_windows:
+            window = int(self._permutation(epoch_key, whole_windows)[window])
+        return ((window * self._per_window + slot) * self._raw_length + epoch_key) % self._tokens

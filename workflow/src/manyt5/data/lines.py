@@ -1,0 +1,65 @@
+"""Finds the lines in a stream of chunks without touching each one in Python."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NEWLINE = ord("\n")
+_MAY_START_BLANK = np.zeros(256, dtype=bool)
+_MAY_START_BLANK[list(b" \t\r\n\x1a" + codecs.BOM_UTF8[:1])] = True
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Lines that are not blank: line `numbers[i]` of the file is `content[starts[i]:ends[i]]`."""
+
+    content: bytes
+    starts: NDArray[np.intp]
+    ends: NDArray[np.intp]
+    numbers: NDArray[np.intp]
+    # The file's last line, when no newline follows it.
+    unterminated: bool = False
+
+
+@dataclass(frozen=True)
+class OverlongLine:
+    number: int
+
+
+def trimmed(line: bytes) -> bytes:
+    """Files that were joined with `cat` can have a byte-order mark on any line."""
+    return line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\x1a")
+
+
+def split_lines(chunks: Iterable[bytes], max_line_bytes: int) -> Iterator[Lines | OverlongLine]:
+    """A line that outgrows `max_line_bytes` across chunks is dropped as it streams past."""
+    number = 1
+    pieces: list[bytes] = []
+    open_bytes = 0
+
+    def close_line(last_piece: bytes, unterminated: bool) -> Iterator[Lines | OverlongLine]:
+        if open_bytes + len(last_piece) > max_line_bytes:
+            yield OverlongLine(number)
+        elif trimmed(line := b"".join([*pieces, last_piece])).strip():
+            starts, ends, numbers = np.array([[0], [len(line)], [number]])
+            yield Lines(line, starts, ends, numbers, unterminated)
+
+    for chunk in chunks:
+        values = np.frombuffer(chunk, dtype=np.uint8)
+        newlines = np.flatnonzero(values == _NEWLINE)
+        if len(newlines):
+            yield from close_line(chunk[: newlines[0]], unterminated=False)
+            starts, ends = newlines[:-1] + 1, newlines[1:]
+            filled = np.ones(len(starts), dtype=bool)
+            for index in np.flatnonzero(_MAY_START_BLANK[values[starts]]).tolist():
+                filled[index] = bool(trimmed(chunk[starts[index] : ends[index]]).strip())
+            yield Lines(chunk, starts[filled], ends[filled], number + 1 + np.flatnonzero(filled))
+            number += len(newlines)
+            pieces, open_bytes = [], 0
+            chunk = chunk[newlines[-1] + 1 :]
+        open_bytes += len(chunk)
+        pieces = [*pieces, chunk] if open_bytes <= max_line_bytes else []
+    yield from close_line(b"", unterminated=True)

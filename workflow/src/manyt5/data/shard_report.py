@@ -1,0 +1,68 @@
+"""What the shard stage tells the user about the files it read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from manyt5.campaign.corpus import Corpus
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.specs import ShardSpec
+from manyt5.data.tally import Tally
+
+
+def file_accounts(corpus: Corpus, tallies: Sequence[Tally]) -> list[dict[str, Any]]:
+    by_name = {tally.name: tally for tally in tallies}
+    accounts = []
+    for file in corpus.files:
+        tally = by_name.get(file.name, Tally(file.name))
+        accounts.append(
+            file.model_dump()
+            | {
+                "documents_read": tally.documents_read,
+                "documents_malformed": tally.documents_malformed,
+                "first_faults": tally.first_faults,
+            }
+        )
+    return accounts
+
+
+def _malformed_text(tallies: Sequence[Tally]) -> str:
+    worst_first = sorted(tallies, key=lambda tally: -tally.documents_malformed)
+    faults = [fault for tally in worst_first for fault in tally.first_faults]
+    malformed = sum(tally.documents_malformed for tally in tallies)
+    return f"{malformed:,} of {_parsed(tallies):,} records are malformed ({'; '.join(faults[:3])})"
+
+
+def _parsed(tallies: Sequence[Tally]) -> int:
+    return sum(tally.documents_read - tally.documents_not_sampled for tally in tallies)
+
+
+def refuse_malformed(spec: ShardSpec, tallies: Sequence[Tally]) -> None:
+    limit = spec.settings.max_malformed_share
+    if sum(tally.documents_malformed for tally in tallies) > limit * _parsed(tallies):
+        raise UserError(
+            f"{spec.corpus.location}: {_malformed_text(tallies)}. That is more than "
+            f"max_malformed_share ({limit:g}); mend the files, or raise it to leave them out."
+        )
+
+
+def shard_warnings(
+    spec: ShardSpec, facts: Mapping[str, Any], tallies: Sequence[Tally]
+) -> list[str]:
+    warnings = []
+    if facts["documents_malformed"]:
+        warnings.append(f"{_malformed_text(tallies)} and were left out")
+    if unread := spec.corpus.files_for("unknown format", "test split"):
+        listed = ", ".join(f"{file.name} ({file.role})" for file in unread[:5])
+        warnings.append(f"{len(unread)} files were not read, such as {listed}")
+    if facts["documents_also_in_validation"]:
+        warnings.append(
+            f"{facts['documents_also_in_validation']:,} training documents are also in the "
+            "validation split, and are not trained on"
+        )
+    stated, found = spec.stated_characters, facts["characters_in_corpus"]
+    if stated and not found / 2 < stated < found * 2:
+        warnings.append(
+            f"languages.tsv gives {stated:,} characters, but the files hold {found:,}; "
+            "the files count"
+        )
+    return warnings

@@ -1,0 +1,95 @@
+"""Turns one group of corpus files into one shard. A finished group is never read again."""
+
+import base64
+from collections.abc import Sequence, Set
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from manyt5.campaign.corpus import CorpusFile
+from manyt5.campaign.files import flush_to_disk, read_json, write_json
+from manyt5.campaign.paths import PROGRESS
+from manyt5.data.hashing import HASH_RANGE, hash_bytes
+from manyt5.data.readers import Reader
+from manyt5.data.sample_plan import SamplePlan
+from manyt5.data.shards import BLOCK, Blocks, ShardWriter, shard_name
+from manyt5.data.tally import Tally
+from manyt5.data.validation_split import Candidates
+
+NOTES = "unit-*.json"
+
+
+@dataclass(frozen=True)
+class UnitResult:
+    blocks: Blocks
+    tallies: list[Tally]
+    candidates: Candidates
+    documents_also_in_validation: int
+
+
+@dataclass(frozen=True)
+class UnitWriter:
+    folder: Path
+    reader: Reader
+    plan: SamplePlan
+    # The hashes of the data set's own validation split, if it has one.
+    barred_hashes: Set[int]
+
+    def __call__(self, task: tuple[int, Sequence[CorpusFile]]) -> UnitResult:
+        number, files = task
+        result = self._recall(number)
+        if result is None:
+            result = self._write(number, files)
+            self._note(number, result)
+        return result
+
+    def _write(self, number: int, files: Sequence[CorpusFile]) -> UnitResult:
+        reader = replace(self.reader, sample_rate=self.plan.rate)
+        tallies = [Tally(file.name) for file in files]
+        candidates, barred = Candidates(), 0
+        candidate_limit = int(self.plan.candidate_share * HASH_RANGE)
+        self._note_path(number).unlink(missing_ok=True)
+        with (self.folder / shard_name(number)).open("wb") as file:
+            writer = ShardWriter(file, number)
+            for text in (t for tally in tallies for texts in reader.batches(tally) for t in texts):
+                document = text.encode()
+                text_hash = hash_bytes(document)
+                if text_hash in self.barred_hashes:
+                    barred += 1
+                elif text_hash < candidate_limit:
+                    candidates.add(document)
+                else:
+                    writer.add(document, len(text))
+            blocks = writer.finish()
+            flush_to_disk(file)
+        return UnitResult(blocks, tallies, candidates, barred)
+
+    def _note_path(self, number: int) -> Path:
+        return self.folder / NOTES.replace("*", f"{number:03}")
+
+    def _note(self, number: int, result: UnitResult) -> None:
+        note = {
+            "plan": asdict(self.plan),
+            "blocks": base64.b64encode(result.blocks.tobytes()).decode(),
+            "tallies": [asdict(tally) for tally in result.tallies],
+            "candidates": {text.decode(): n for text, n in result.candidates.copies.items()},
+            "documents_also_in_validation": result.documents_also_in_validation,
+        }
+        write_json(self._note_path(number), note)
+        write_json(self.folder / PROGRESS, {"shard": number, "plan": note["plan"]})
+
+    def _recall(self, number: int) -> UnitResult | None:
+        note = read_json(self._note_path(number))
+        shard = self.folder / shard_name(number)
+        if not note or note["plan"] != asdict(self.plan) or not shard.exists():
+            return None
+        blocks = np.frombuffer(base64.b64decode(note["blocks"]), dtype=BLOCK)
+        if shard.stat().st_size != blocks["stored_bytes"].sum():
+            return None
+        return UnitResult(
+            blocks,
+            [Tally(**tally) for tally in note["tallies"]],
+            Candidates({text.encode(): n for text, n in note["candidates"].items()}),
+            note["documents_also_in_validation"],
+        )

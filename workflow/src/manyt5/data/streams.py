@@ -1,0 +1,73 @@
+"""A corpus file as chunks of UTF-8, whatever its compression. A damaged file raises."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, cast
+
+import zstandard
+
+from manyt5.campaign.text_files import wide_encoding
+
+CHUNK_BYTES = 2**19
+DECODING_ERRORS = (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error, zstandard.ZstdError)
+_LONGEST_ZSTD_WINDOW = 2**31
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+# A blank line, which compresses to something else than itself.
+_END_MARK = b"\n" + b" \t" * 64 + b"\n"
+
+
+def utf8_chunks(path: Path, file: IO[bytes]) -> Iterator[bytes]:
+    chunks = _decompressed_chunks(path.suffix.lower(), file)
+    first = next(chunks, b"")
+    encoding = wide_encoding(first)
+    if encoding is None:
+        return chain([first], chunks)
+    texts = codecs.iterdecode(chain([first], chunks), encoding, "surrogatepass")
+    return (text.encode(errors="surrogatepass") for text in texts)
+
+
+def _decompressed_chunks(suffix: str, file: IO[bytes]) -> Iterator[bytes]:
+    is_zstd = suffix in (".zst", ".zstd")
+    if is_zstd or suffix in _OPENERS:
+        if not file.read(1):
+            raise EOFError("it is empty")
+        file.seek(0)
+    if is_zstd:
+        return _zstd_chunks(file)
+    stream = _OPENERS[suffix](file) if suffix in _OPENERS else file
+    return iter(partial(stream.read, CHUNK_BYTES), b"")
+
+
+class _WithEndMark:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._last_frame = zstandard.compress(_END_MARK)
+
+    def read(self, size: int) -> bytes:
+        content = self._file.read(size)
+        if not content:
+            content, self._last_frame = self._last_frame, b""
+        return content
+
+
+def _zstd_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """zstandard's reader ends a truncated file without a word.
+
+    So a frame of our own follows the file, and comes out only if the file's last frame was whole.
+    """
+    decompressor = zstandard.ZstdDecompressor(max_window_size=_LONGEST_ZSTD_WINDOW)
+    source = cast(IO[bytes], _WithEndMark(file))
+    stream = decompressor.stream_reader(source, read_size=2**16, read_across_frames=True)
+    tail = b""
+    while chunk := stream.read(CHUNK_BYTES):
+        tail = (tail + chunk[-len(_END_MARK) :])[-len(_END_MARK) :]
+        yield chunk
+    if tail != _END_MARK:
+        raise EOFError("it ends inside a zstd frame")

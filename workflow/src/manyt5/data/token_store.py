@@ -1,0 +1,87 @@
+"""Token ids on disk: flat files that any number of ranks can map and read."""
+
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from manyt5.campaign.files import flush_to_disk
+from manyt5.data.encoding import Tokens
+
+# On Lustre a file lies on one disk server, so a large store is spread over several files.
+TOKENS_PER_FILE = 2**30
+_MAPPED_FILES = 2
+
+
+def store_files(folder: Path, split: str, tokens: int, tokens_per_file: int) -> list[Path]:
+    return [_file(folder, split, number) for number in range(-(-tokens // tokens_per_file))]
+
+
+def _file(folder: Path, split: str, number: int) -> Path:
+    return folder / f"{split}-{number:04}.bin"
+
+
+class TokenWriter:
+    """Appends to a store that holds `tokens` ids. What a killed job left beyond them is cut off."""
+
+    def __init__(self, folder: Path, split: str, tokens: int, tokens_per_file: int) -> None:
+        self._folder, self._split, self._tokens_per_file = folder, split, tokens_per_file
+        self.tokens = tokens
+        self._file: IO[bytes] | None = None
+
+    def append(self, ids: Tokens) -> None:
+        while len(ids):
+            number, offset = divmod(self.tokens, self._tokens_per_file)
+            if self._file is None or offset == 0:
+                self.flush()
+                self._file = _file(self._folder, self._split, number).open("ab")
+                self._file.truncate(offset * ids.itemsize)
+            room = self._tokens_per_file - offset
+            self._file.write(ids[:room].tobytes())
+            self.tokens += len(ids[:room])
+            ids = ids[room:]
+
+    def flush(self) -> None:
+        if self._file is not None:
+            flush_to_disk(self._file)
+            self._file.close()
+            self._file = None
+
+
+class TokenStore:
+    def __init__(
+        self, folder: Path, split: str, tokens: int, dtype: str, tokens_per_file: int
+    ) -> None:
+        self._folder, self._split, self._tokens_per_file = folder, split, tokens_per_file
+        self._dtype = np.dtype(dtype)
+        self.tokens = tokens
+        self._maps: dict[int, mmap.mmap] = {}
+
+    def read(self, starts: Sequence[int], length: int) -> NDArray[np.int64]:
+        """A row of `length` ids for each start. The store's end is followed by its beginning."""
+        pieces = []
+        width = self._dtype.itemsize
+        for start in starts:
+            missing = length
+            while missing:
+                start %= self.tokens
+                number, offset = divmod(start, self._tokens_per_file)
+                count = min(missing, self._tokens_per_file - offset, self.tokens - start)
+                pieces.append(self._map(number)[offset * width : (offset + count) * width])
+                start, missing = start + count, missing - count
+        # The pages stay in the system's cache, but no longer count as this process's memory.
+        for mapped in self._maps.values():
+            mapped.madvise(mmap.MADV_DONTNEED)
+        ids = np.frombuffer(b"".join(pieces), dtype=self._dtype)
+        return ids.reshape(len(starts), length).astype(np.int64)
+
+    def _map(self, number: int) -> mmap.mmap:
+        if number not in self._maps:
+            if len(self._maps) == _MAPPED_FILES:
+                self._maps.pop(next(iter(self._maps))).close()
+            with _file(self._folder, self._split, number).open("rb") as file:
+                self._maps[number] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return self._maps[number]

@@ -1,0 +1,1 @@
+"""A small campaign on synthetic text."""

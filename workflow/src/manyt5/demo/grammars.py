@@ -1,0 +1,71 @@
+"""Toy grammars with agreement. Their text is synthetic, and stands for no real language use."""
+
+import random
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sentence:
+    words: list[str]
+    # Where the last word that agrees with the subject stands, and all that may stand there.
+    agreeing_position: int
+    agreeing_words: list[str]
+
+    def __str__(self) -> str:
+        return " ".join(self.words)
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """A slot lists its choices. Slashes divide a choice into one form for each agreement class."""
+
+    name: str
+    slots: list[str]
+
+    def sentence(self, generator: random.Random) -> Sentence:
+        slots = [[choice.split("/") for choice in slot.split()] for slot in self.slots]
+        agreeing = [position for position, slot in enumerate(slots) if len(slot[0]) > 1]
+        form = generator.randrange(len(slots[agreeing[0]][0]))
+        options = [[choice[form % len(choice)] for choice in slot] for slot in slots]
+        words = [generator.choice(words) for words in options]
+        return Sentence(words, agreeing[-1], options[agreeing[-1]])
+
+
+GRAMMARS = {
+    "eng_Latn": Grammar(
+        "Synthetic English (number agreement)",
+        [
+            "This/These That/Those",
+            "old young quiet hungry",
+            "dog/dogs farmer/farmers child/children bird/birds teacher/teachers",
+            "often never always",
+            "sleeps/sleep sings/sing waits/wait",
+            "near behind beside",
+            "the",
+            "river. house. station. forest.",
+        ],
+    ),
+    "spa_Latn": Grammar(
+        "Synthetic Spanish (gender and number agreement)",
+        [
+            "El/La/Los/Las Ese/Esa/Esos/Esas",
+            "gato/gata/gatos/gatas niño/niña/niños/niñas vecino/vecina/vecinos/vecinas",
+            "está/está/están/están parece/parece/parecen/parecen",
+            "muy bastante",
+            "cansado/cansada/cansados/cansadas contento/contenta/contentos/contentas",
+            "hoy. ahora. aquí. también.",
+        ],
+    ),
+    "ukr_Cyrl": Grammar(
+        "Synthetic Ukrainian (gender and number agreement)",
+        [
+            "Цей/Ця/Це/Ці Наш/Наша/Наше/Наші",
+            "малий/мала/мале/малі добрий/добра/добре/добрі",
+            "кіт/лисиця/теля/коти хлопець/дівчина/кошеня/діти",
+            "довго тихо вчора",
+            "спав/спала/спало/спали сидів/сиділа/сиділо/сиділи",
+            "біля",
+            "річки. хати. лісу. мосту.",
+        ],
+    ),
+}

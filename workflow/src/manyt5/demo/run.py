@@ -1,0 +1,55 @@
+"""Runs the demo's campaign, and lets each exported model fill in blanks."""
+
+import importlib.util
+import random
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.paths import Results
+from manyt5.demo.campaign import write_demo_campaign
+from manyt5.demo.grammars import GRAMMARS, Grammar
+from manyt5.recipe.vocabulary import sentinel_piece
+
+_BLANKS_TRIED = 50
+_BLANKS_SHOWN = 3
+
+
+def run_demo(folder: Path) -> None:
+    if not all(map(importlib.util.find_spec, ["torch", "deepspeed", "transformers"])):
+        raise UserError("the demo trains models; run `pip install '.[train]'`, or `make demo`")
+    write_demo_campaign(folder)
+    command = [sys.executable, "-m", "snakemake", "--profile", "profiles/local", "--quiet"]
+    if subprocess.call(command, cwd=folder):
+        raise UserError(f"the demo's campaign failed; its logs are in {folder}/results/logs")
+    for code, grammar in GRAMMARS.items():
+        _show_blanks(Results(folder / "results").export(code), grammar)
+
+
+def _show_blanks(export: Path, grammar: Grammar) -> None:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(export)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(export)
+    print(f"\n{grammar.name}, from {export}")
+    generator, agreeing = random.Random(0), 0
+    for number in range(_BLANKS_TRIED):
+        sentence = grammar.sentence(generator)
+        before = " ".join(sentence.words[: sentence.agreeing_position])
+        after = " ".join(sentence.words[sentence.agreeing_position + 1 :])
+        filler = _fill(tokenizer, model, before, after)
+        agreeing += filler in sentence.agreeing_words
+        if number < _BLANKS_SHOWN:
+            print(f"  {before} ____ {after}  ->  {filler}")
+    print(f"  {agreeing} of {_BLANKS_TRIED} blanks in synthetic sentences got a word that agrees")
+
+
+def _fill(tokenizer: Any, model: Any, before: str, after: str) -> str:
+    blank, end = sentinel_piece(0), sentinel_piece(1)
+    # In pre-training, every input ends with a hidden span.
+    inputs = tokenizer(f"{before} {blank} {after} {end}", return_tensors="pt")
+    answer: str = tokenizer.decode(model.generate(**inputs, max_new_tokens=10)[0])
+    return answer.partition(blank)[2].partition("<")[0].strip()

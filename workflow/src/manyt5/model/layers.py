@@ -1,0 +1,116 @@
+"""The parts of a T5 1.1 block. Attribute names are Hugging Face's, so weights need no renaming."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, POSITION_MAX_DISTANCE, Shape
+
+
+class Norm(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(width))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return functional.rms_norm(hidden, hidden.shape[-1:], self.weight, NORM_EPSILON)
+
+
+def position_buckets(length: int, causal: bool, device: torch.device) -> Tensor:
+    """For each query and key: near distances have a bucket each, far ones share logarithmically."""
+    positions = torch.arange(length, device=device)
+    offsets = positions[None, :] - positions[:, None]
+    buckets = POSITION_BUCKETS if causal else POSITION_BUCKETS // 2
+    distances = (-offsets).clamp(min=0) if causal else offsets.abs()
+    exact = buckets // 2
+    scaled = torch.log(distances.clamp(min=1) / exact) / math.log(POSITION_MAX_DISTANCE / exact)
+    far = (exact + (scaled * (buckets - exact)).long()).clamp(max=buckets - 1)
+    by_distance = torch.where(distances < exact, distances, far)
+    return by_distance if causal else by_distance + buckets * (offsets > 0)
+
+
+class Attention(nn.Module):
+    def __init__(self, shape: Shape, holds_position_table: bool = False) -> None:
+        super().__init__()
+        self.d_kv = shape.d_kv
+        self.q = nn.Linear(shape.d_model, shape.d_attention, bias=False)
+        self.k = nn.Linear(shape.d_model, shape.d_attention, bias=False)
+        self.v = nn.Linear(shape.d_model, shape.d_attention, bias=False)
+        self.o = nn.Linear(shape.d_attention, shape.d_model, bias=False)
+        if holds_position_table:
+            self.relative_attention_bias = nn.Embedding(POSITION_BUCKETS, shape.heads)
+
+    def forward(self, hidden: Tensor, source: Tensor, bias: Tensor | None) -> Tensor:
+        query, key, value = (
+            projected.unflatten(-1, (-1, self.d_kv)).transpose(1, 2)
+            for projected in (self.q(hidden), self.k(source), self.v(source))
+        )
+        # T5 folds the usual 1/sqrt(d_kv) into the query's initialisation.
+        mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
+        output: Tensor = self.o(mixed.transpose(1, 2).flatten(2))
+        return output
+
+
+class SelfAttentionLayer(nn.Module):
+    def __init__(self, shape: Shape, holds_position_table: bool) -> None:
+        super().__init__()
+        self.SelfAttention = Attention(shape, holds_position_table)
+        self.layer_norm = Norm(shape.d_model)
+
+    def forward(self, hidden: Tensor, bias: Tensor) -> Tensor:
+        normed = self.layer_norm(hidden)
+        update: Tensor = self.SelfAttention(normed, normed, bias)
+        return hidden + update
+
+
+class CrossAttentionLayer(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.EncDecAttention = Attention(shape)
+        self.layer_norm = Norm(shape.d_model)
+
+    def forward(self, hidden: Tensor, encoded: Tensor) -> Tensor:
+        update: Tensor = self.EncDecAttention(self.layer_norm(hidden), encoded, None)
+        return hidden + update
+
+
+class GatedGelu(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.wi_0 = nn.Linear(shape.d_model, shape.d_ff, bias=False)
+        self.wi_1 = nn.Linear(shape.d_model, shape.d_ff, bias=False)
+        self.wo = nn.Linear(shape.d_ff, shape.d_model, bias=False)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        gate = functional.gelu(self.wi_0(hidden), approximate="tanh")
+        output: Tensor = self.wo(gate * self.wi_1(hidden))
+        return output
+
+
+class FeedForwardLayer(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.DenseReluDense = GatedGelu(shape)
+        self.layer_norm = Norm(shape.d_model)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        update: Tensor = self.DenseReluDense(self.layer_norm(hidden))
+        return hidden + update
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Shape, is_decoder: bool, is_first: bool) -> None:
+        super().__init__()
+        cross_attention = [CrossAttentionLayer(shape)] if is_decoder else []
+        self.layer = nn.ModuleList(
+            [SelfAttentionLayer(shape, is_first), *cross_attention, FeedForwardLayer(shape)]
+        )
+
+    def forward(self, hidden: Tensor, bias: Tensor, encoded: Tensor | None) -> Tensor:
+        hidden = self.layer[0](hidden, bias)
+        if encoded is not None:
+            hidden = self.layer[1](hidden, encoded)
+        output: Tensor = self.layer[-1](hidden)
+        return output

@@ -1,0 +1,71 @@
+"""T5 1.1 for rows without padding: no masks but the causal one, and one position bias a stack."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from manyt5.model.layers import Block, Norm, position_buckets
+from manyt5.model.loss import OutputLayer
+from manyt5.recipe.shapes import Shape
+from manyt5.recipe.vocabulary import PAD_ID
+
+
+class Stack(nn.Module):
+    def __init__(self, shape: Shape, is_decoder: bool, activation_checkpointing: bool) -> None:
+        super().__init__()
+        self.is_decoder = is_decoder
+        self.activation_checkpointing = activation_checkpointing
+        layers = shape.decoder_layers if is_decoder else shape.encoder_layers
+        self.block = nn.ModuleList(Block(shape, is_decoder, index == 0) for index in range(layers))
+        self.final_layer_norm = Norm(shape.d_model)
+
+    def forward(self, hidden: Tensor, encoded: Tensor | None = None) -> Tensor:
+        bias = self._bias(hidden.shape[1], hidden.device)
+        for block in self.block:
+            if self.activation_checkpointing and torch.is_grad_enabled():
+                hidden = checkpoint(block, hidden, bias, encoded, use_reentrant=False)
+            else:
+                hidden = block(hidden, bias, encoded)
+        output: Tensor = self.final_layer_norm(hidden)
+        return output
+
+    def _bias(self, length: int, device: torch.device) -> Tensor:
+        table = self.get_submodule("block.0.layer.0.SelfAttention.relative_attention_bias")
+        bias: Tensor = table(position_buckets(length, self.is_decoder, device)).permute(2, 0, 1)
+        if self.is_decoder:
+            is_future = torch.ones(length, length, dtype=torch.bool, device=device).triu(1)
+            bias = bias.masked_fill(is_future, float("-inf"))
+        return bias.contiguous()[None]
+
+
+class T5(nn.Module):
+    def __init__(
+        self,
+        shape: Shape,
+        vocab_size: int,
+        z_loss: float = 0.0,
+        activation_checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        self.shape = shape
+        self.shared = nn.Embedding(vocab_size, shape.d_model)
+        self.encoder = Stack(shape, False, activation_checkpointing)
+        self.decoder = Stack(shape, True, activation_checkpointing)
+        self.lm_head = OutputLayer(shape.d_model, vocab_size, z_loss)
+
+    def forward(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss to train on, and each target token's cross-entropy."""
+        losses: tuple[Tensor, Tensor] = self.lm_head(self._decode(inputs, targets), targets)
+        return losses
+
+    def logits(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.linear(self._decode(inputs, targets), self.lm_head.weight)
+
+    def _decode(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        shifted = functional.pad(targets[:, :-1], (1, 0), value=PAD_ID)
+        # One look-up for both stacks, so that backward builds the embedding's gradient once.
+        embedded = self.shared(torch.cat([inputs, shifted], dim=1))
+        for_encoder, for_decoder = embedded.split([inputs.shape[1], targets.shape[1]], dim=1)
+        hidden: Tensor = self.decoder(for_decoder, self.encoder(for_encoder))
+        return hidden

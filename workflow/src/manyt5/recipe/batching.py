@@ -1,0 +1,46 @@
+"""How a global batch divides over devices and micro-steps."""
+
+from math import isqrt
+
+from manyt5.recipe import RecipeError
+
+
+def divisors(number: int) -> list[int]:
+    small = [factor for factor in range(1, isqrt(number) + 1) if number % factor == 0]
+    return sorted({*small, *(number // factor for factor in small)})
+
+
+def device_share(sequences_per_step: int, nodes: int, devices_per_node: int) -> int:
+    """The sequences that one device reads in a step, over all its micro-steps."""
+    devices = nodes * devices_per_node
+    share, left_over = divmod(sequences_per_step, devices)
+    if not left_over:
+        return share
+    batches = [count * devices for count in (share, share + 1) if count]
+    advice = f"use {_either(batches)} sequences per step"
+    if sequences_per_step % devices_per_node == 0:
+        node_counts = divisors(sequences_per_step // devices_per_node)
+        advice += f", or nodes: {_either(_nearest(node_counts, nodes))}"
+    raise RecipeError(
+        f"{sequences_per_step} sequences per step do not divide over {devices} devices "
+        f"({nodes} x {devices_per_node}); {advice}"
+    )
+
+
+def accumulation_steps(share: int, sequences_per_device: int) -> int:
+    if share % sequences_per_device:
+        raise RecipeError(
+            f"each device reads {share} sequences per step, which sequences_per_device "
+            f"{sequences_per_device} does not divide; use "
+            f"{_either(_nearest(divisors(share), sequences_per_device))}, or auto"
+        )
+    return share // sequences_per_device
+
+
+def _nearest(choices: list[int], wanted: int) -> list[int]:
+    return sorted(sorted(choices, key=lambda choice: abs(choice - wanted))[:4])
+
+
+def _either(numbers: list[int]) -> str:
+    *first, last = map(str, numbers)
+    return f"{', '.join(first)} or {last}" if first else last

@@ -1,0 +1,26 @@
+"""The arithmetic that one training example costs."""
+
+from manyt5.recipe.shapes import Shape
+
+
+def training_flops(shape: Shape, vocab_size: int, input_length: int, target_length: int) -> int:
+    """Matrix products of the forward and backward pass, without recomputation."""
+
+    def attention(queries: int, keys: int) -> int:
+        projections = 2 * (queries + keys) * shape.d_model * shape.d_attention
+        return projections + 2 * queries * keys * shape.d_attention
+
+    feed_forward = 3 * shape.d_model * shape.d_ff
+    encoder_layer = attention(input_length, input_length) + input_length * feed_forward
+    decoder_layer = (
+        attention(target_length, target_length)
+        + attention(target_length, input_length)
+        + target_length * feed_forward
+    )
+    multiply_adds = (
+        shape.encoder_layers * encoder_layer
+        + shape.decoder_layers * decoder_layer
+        + target_length * shape.d_model * vocab_size
+    )
+    # Two operations each, and the backward pass costs twice the forward one.
+    return 6 * multiply_adds

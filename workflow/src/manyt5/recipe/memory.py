@@ -1,0 +1,69 @@
+"""A training step's peak memory on one device.
+
+Attention is counted as SDPA's math kernel runs it, with every score matrix kept in fp32. Fused
+kernels need less, but whether a device gets one is known only once the job runs.
+"""
+
+from dataclasses import dataclass
+
+from manyt5.recipe.shapes import Shape
+
+# Fragmentation, communication buffers and the runtime take memory that no tracker sees.
+USABLE_MEMORY_SHARE = 0.7
+_LOSS_CHUNK_LOGITS = 2**24
+_FP32 = 4
+
+
+def loss_chunk_rows(vocab_size: int) -> int:
+    """How many target tokens have their logits in memory at once."""
+    return max(128, _LOSS_CHUNK_LOGITS // vocab_size)
+
+
+@dataclass(frozen=True)
+class Workload:
+    shape: Shape
+    vocab_size: int
+    input_length: int
+    target_length: int
+    bytes_per_value: int
+
+
+def state_bytes(work: Workload, zero_stage: int, devices: int, offload: bool) -> int:
+    """Weights, gradients, and the optimiser's fp32 weights, gradients and two moments."""
+    parameters = work.shape.parameters(work.vocab_size)
+    weights = parameters * work.bytes_per_value // (devices if zero_stage >= 3 else 1)
+    gradients = parameters * work.bytes_per_value // (devices if zero_stage >= 2 else 1)
+    optimiser = 0 if offload else 4 * _FP32 * parameters // devices
+    return weights + gradients + optimiser
+
+
+def activation_bytes(work: Workload, sequences: int, activation_checkpointing: bool) -> int:
+    """What the forward pass keeps for the backward pass, and the largest passing buffers."""
+    shape, width = work.shape, work.bytes_per_value
+    inputs, targets = work.input_length, work.target_length
+    norm = shape.d_model * (2 * _FP32 + width)
+
+    def scores(queries: int, keys: int) -> int:
+        return shape.heads * queries * keys * _FP32
+
+    def attention(queries: int, keys: int) -> int:
+        projected = shape.d_attention * ((queries + 2 * keys) * _FP32 + queries * width)
+        return queries * norm + projected + scores(queries, keys)
+
+    feed_forward = norm + 4 * shape.d_ff * width
+    encoder_layer = attention(inputs, inputs) + inputs * feed_forward
+    decoder_layer = (
+        attention(targets, targets) + attention(targets, inputs) + targets * feed_forward
+    )
+    if activation_checkpointing:
+        layer_inputs = shape.encoder_layers * inputs + shape.decoder_layers * targets
+        encoder = decoder = layer_inputs * shape.d_model * width
+        encoder_peak = encoder + encoder_layer
+    else:
+        encoder_peak = encoder = shape.encoder_layers * encoder_layer
+        decoder = encoder + shape.decoder_layers * decoder_layer
+    rows = min(loss_chunk_rows(work.vocab_size), sequences * targets)
+    loss = work.vocab_size * (rows * (_FP32 + width) + shape.d_model * (_FP32 + width))
+    in_encoder = sequences * (encoder_peak + 2 * scores(inputs, inputs))
+    in_loss = sequences * (decoder + (inputs + targets) * norm) + loss
+    return max(in_encoder, in_loss) + scores(inputs, inputs)

@@ -1,0 +1,50 @@
+"""The lengths of T5's span corruption."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from manyt5.recipe import RecipeError
+
+USUAL_SENTINELS = 100
+
+
+@dataclass(frozen=True)
+class SpanLengths:
+    """How many tokens one example reads, hides and shows."""
+
+    raw_length: int
+    noise_tokens: int
+    spans: int
+
+    @property
+    def input_length(self) -> int:
+        """Kept tokens, a sentinel per span, and EOS."""
+        return self.raw_length - self.noise_tokens + self.spans + 1
+
+    @property
+    def target_length(self) -> int:
+        return self.noise_tokens + self.spans + 1
+
+    @property
+    def sentinels(self) -> int:
+        """The number of sentinels that the vocabulary must hold."""
+        return max(USUAL_SENTINELS, self.spans)
+
+
+@cache
+def span_lengths(input_length: int, noise_density: float, mean_span_length: float) -> SpanLengths:
+    """The longest raw text whose corrupted form fills `input_length` tokens."""
+
+    def corrupt(raw_length: int) -> SpanLengths:
+        noise_tokens = min(max(round(raw_length * noise_density), 1), raw_length - 1)
+        return SpanLengths(raw_length, noise_tokens, max(round(noise_tokens / mean_span_length), 1))
+
+    lengths = corrupt(input_length - 1)
+    while (longer := corrupt(lengths.raw_length + 1)).input_length <= input_length:
+        lengths = longer
+    if lengths.spans > lengths.raw_length - lengths.noise_tokens:
+        raise RecipeError(
+            f"noise_density {noise_density} with mean_span_length {mean_span_length} leaves too "
+            f"few tokens to separate {lengths.spans} spans; lower the density or lengthen the spans"
+        )
+    return lengths

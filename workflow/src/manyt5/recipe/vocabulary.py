@@ -1,0 +1,19 @@
+"""Where things lie in a vocabulary: specials, newline, bytes, learned pieces, then sentinels."""
+
+PAD_ID = 0
+EOS_ID = 1
+UNKNOWN_ID = 2
+# Hugging Face's tokenizers would read the text "</s>" as EOS if "<" had no piece of its own. So
+# every character in the name of a special, byte or sentinel piece gets one.
+NAME_CHARACTERS = "".join(sorted(set("<pad></s><unk><extra_id_><0x0123456789ABCDEF>")))
+FIXED_PIECES = 3 + len("\n") + 256 + len(NAME_CHARACTERS)
+MIN_LEARNED_PIECES = 16
+
+
+def smallest_vocab_size(sentinels: int) -> int:
+    return FIXED_PIECES + MIN_LEARNED_PIECES + sentinels
+
+
+def sentinel_piece(number: int) -> str:
+    """Sentinel `number` has the id `vocab_size - 1 - number`."""
+    return f"<extra_id_{number}>"

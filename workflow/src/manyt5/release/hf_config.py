@@ -1,0 +1,32 @@
+"""The configuration of a stock Hugging Face T5 1.1."""
+
+from typing import Any
+
+from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, POSITION_MAX_DISTANCE, Shape
+from manyt5.recipe.vocabulary import EOS_ID, PAD_ID
+
+
+def config_files(shape: Shape, vocab_size: int) -> dict[str, Any]:
+    """Written as plain JSON: T5Config in transformers 5 would turn the tying of weights back on."""
+    ids = {"decoder_start_token_id": PAD_ID, "pad_token_id": PAD_ID, "eos_token_id": EOS_ID}
+    config = {
+        "architectures": ["T5ForConditionalGeneration"],
+        "model_type": "t5",
+        "is_encoder_decoder": True,
+        "vocab_size": vocab_size,
+        "d_model": shape.d_model,
+        "d_ff": shape.d_ff,
+        "d_kv": shape.d_kv,
+        "num_heads": shape.heads,
+        "num_layers": shape.encoder_layers,
+        "num_decoder_layers": shape.decoder_layers,
+        "relative_attention_num_buckets": POSITION_BUCKETS,
+        "relative_attention_max_distance": POSITION_MAX_DISTANCE,
+        "layer_norm_epsilon": NORM_EPSILON,
+        "feed_forward_proj": "gated-gelu",
+        "tie_word_embeddings": False,
+        # For fine-tuning; pre-training had none.
+        "dropout_rate": 0.1,
+        **ids,
+    }
+    return {"config.json": config, "generation_config.json": ids}

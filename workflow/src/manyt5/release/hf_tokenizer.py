@@ -1,0 +1,84 @@
+"""A SentencePiece model as a Hugging Face tokenizer that gives the same ids.
+
+transformers' own T5Tokenizer turns byte fallback off, adds its own sentinels and drops newlines,
+so `tokenizer.json` is written directly.
+"""
+
+from typing import Any
+
+from sentencepiece import sentencepiece_model_pb2
+
+from manyt5.recipe.vocabulary import EOS_ID, PAD_ID, UNKNOWN_ID
+
+_SPACE = "▁"
+# Text such as "<0x41>" must never be matched as the piece of that name.
+_NEVER_CHOSEN = -1e4
+
+
+def tokenizer_files(model: bytes) -> dict[str, Any]:
+    pieces = sentencepiece_model_pb2.ModelProto.FromString(model).pieces
+    pad, eos, unknown = (pieces[id_].piece for id_ in (PAD_ID, EOS_ID, UNKNOWN_ID))
+    specials = {id_: p.piece for id_, p in enumerate(pieces) if p.type in (p.CONTROL, p.UNKNOWN)}
+    sentinels = [piece for piece in specials.values() if piece not in (pad, eos, unknown)]
+    text, other_text = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    end = {"SpecialToken": {"id": eos, "type_id": 0}}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [
+            {
+                "id": id_,
+                "content": piece,
+                "special": True,
+                "normalized": False,
+                "single_word": False,
+                # So that "a <extra_id_0> b" reads as it did in training, with no lone spaces.
+                "lstrip": piece in sentinels,
+                "rstrip": piece in sentinels,
+            }
+            for id_, piece in specials.items()
+        ],
+        "normalizer": {
+            "type": "Sequence",
+            "normalizers": [{"type": "Prepend", "prepend": _SPACE}, _replace(" ", _SPACE)],
+        },
+        "pre_tokenizer": None,
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [text, end],
+            "pair": [text, end, other_text, end],
+            "special_tokens": {eos: {"id": eos, "ids": [EOS_ID], "tokens": [eos]}},
+        },
+        "decoder": {
+            "type": "Sequence",
+            "decoders": [
+                _replace(_SPACE, " "),
+                {"type": "ByteFallback"},
+                {"type": "Fuse"},
+                {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+            ],
+        },
+        "model": {
+            "type": "Unigram",
+            "unk_id": UNKNOWN_ID,
+            "byte_fallback": True,
+            "vocab": [
+                [p.piece, p.score if p.type in (p.NORMAL, p.USER_DEFINED) else _NEVER_CHOSEN]
+                for p in pieces
+            ],
+        },
+    }
+    config = {
+        # The one name that both transformers 4 and 5 load.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "pad_token": pad,
+        "eos_token": eos,
+        "unk_token": unknown,
+        "additional_special_tokens": sentinels[::-1],
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    return {"tokenizer.json": tokenizer, "tokenizer_config.json": config}
+
+
+def _replace(old: str, new: str) -> dict[str, Any]:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}

@@ -1,0 +1,57 @@
+"""Proves that stock transformers reads an export as the model that was trained."""
+
+from pathlib import Path
+
+import sentencepiece
+import torch
+import transformers
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.paths import TOKENIZER_MODEL
+from manyt5.model.t5 import T5
+from manyt5.recipe.vocabulary import EOS_ID, sentinel_piece
+
+# Relative to the largest logit. Rounding gives about 1e-6; a wrong or tied weight about 1.
+_TOLERANCE = 1e-3
+# Longer than the position table's reach, so that every bucket is used.
+_INPUT_LENGTH, _TARGET_LENGTH = 160, 140
+_AWKWARD_TEXT = "Two  spaces,\na newline, می‌خواهم, 語, \U0001f469‍\U0001f52c and </s>."
+
+
+@torch.no_grad()
+def verify_logits(folder: Path, trained: T5) -> float:
+    """Gives the largest difference."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    stock = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).eval()
+    generator = torch.Generator().manual_seed(0)
+    inputs, targets = (
+        torch.randint(len(trained.shared.weight), (2, length), generator=generator)
+        for length in (_INPUT_LENGTH, _TARGET_LENGTH)
+    )
+    expected = trained.logits(inputs, targets)
+    found = stock(input_ids=inputs, attention_mask=torch.ones_like(inputs), labels=targets).logits
+    difference = float((found - expected).abs().max())
+    if not difference <= _TOLERANCE * float(expected.abs().max()):
+        raise UserError(
+            f"transformers {transformers.__version__} gives other logits for {folder} than the "
+            f"trained model does (by up to {difference:.3g}), so it was not exported. The "
+            "checkpoint is whole; try the transformers version in envs/."
+        )
+    return difference
+
+
+def verify_tokenizer(folder: Path) -> None:
+    stock = transformers.AutoTokenizer.from_pretrained(folder)
+    original = sentencepiece.SentencePieceProcessor(model_file=str(folder / TOKENIZER_MODEL))
+    ids = stock(_AWKWARD_TEXT, split_special_tokens=True)["input_ids"]
+    vocab_size = original.vocab_size()
+    if (
+        len(stock) != vocab_size
+        or stock(sentinel_piece(0))["input_ids"] != [vocab_size - 1, EOS_ID]
+        or original.decode(ids) != _AWKWARD_TEXT
+    ):
+        raise UserError(
+            f"transformers {transformers.__version__} reads the tokenizer in {folder} differently "
+            "than SentencePiece does, so it was not exported; try the version in envs/"
+        )

@@ -1,0 +1,36 @@
+"""The forecast for a whole campaign. The plan shows it, and jobs ask Slurm for it."""
+
+from manyt5.campaign.specs import ShardSpec, Spec, TokenizerSpec, TokenizeSpec, TrainSpec
+from manyt5.campaign.stages import Graph
+from manyt5.reporting import demands
+from manyt5.reporting.model_forecast import forecast_model
+from manyt5.reporting.speed import Speeds
+from manyt5.reporting.text_forecast import forecast_text
+
+
+class Forecast:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.campaign = graph, graph.campaign
+        self.site = graph.campaign.config.site
+        self.texts = {code: forecast_text(stage.spec) for code, stage in graph.shards.items()}
+        speeds = Speeds(graph.campaign)
+        self.models = {
+            name: forecast_model(graph.campaign, stages, self.texts, speeds)
+            for name, stages in graph.models.items()
+        }
+        partition = self.site.partition(self.site.cpu_partition)
+        self._max_cores = min(self.site.cpu_job_max_cores, partition.cores_per_node or 10**6)
+
+    def demand(self, spec: Spec) -> demands.Demand:
+        """For a training, only its disk: it is paid for in device-hours."""
+        if isinstance(spec, ShardSpec):
+            return demands.shard_demand(spec, self.texts[spec.language], self._max_cores)
+        model = self.models[spec.model]
+        if isinstance(spec, TokenizerSpec):
+            return demands.tokenizer_demand(spec, model, self.texts, self._max_cores)
+        if isinstance(spec, TokenizeSpec):
+            text = self.texts[spec.language]
+            return demands.tokenize_demand(model, spec.language, text, self._max_cores)
+        if isinstance(spec, TrainSpec):
+            return demands.Demand(1, 0, 0, *demands.training_disk(model))
+        return demands.export_demand(model, self._max_cores)

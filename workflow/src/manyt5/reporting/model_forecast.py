@@ -1,0 +1,142 @@
+"""What one model's training will read, need and cost."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.campaign.checkpoint_folders import CheckpointFolders
+from manyt5.campaign.records import Record
+from manyt5.campaign.runs import (
+    Run,
+    language_shares,
+    node_count,
+    raw_tokens_per_step,
+    resolve_layout,
+    resolve_run,
+    started_layout,
+    stated_steps,
+    workload,
+)
+from manyt5.campaign.settings import ModelSettings
+from manyt5.campaign.stages import ModelStages
+from manyt5.recipe.layout import Layout
+from manyt5.recipe.memory import Workload
+from manyt5.reporting.figures import Basis, Figure, weakest
+from manyt5.reporting.speed import Speeds
+from manyt5.reporting.text_forecast import TextForecast
+
+
+@dataclass(frozen=True)
+class ModelForecast:
+    name: str
+    settings: ModelSettings
+    run: Run
+    layout: Layout
+    nodes: int
+    text_tokens: Mapping[str, Figure]
+    speed: Figure
+    steps_saved: int
+    vocabulary_basis: Basis
+    shares_basis: Basis
+
+    @property
+    def work(self) -> Workload:
+        return workload(self.settings, self.run.vocab_size, self.run.precision)
+
+    @property
+    def parameters(self) -> int:
+        return self.settings.model.parameters(self.run.vocab_size)
+
+    @property
+    def steps_basis(self) -> Basis:
+        if self.run.steps == stated_steps(self.settings):
+            return "given"
+        return weakest(*(tokens.basis for tokens in self.text_tokens.values()))
+
+    @property
+    def input_tokens(self) -> int:
+        return self.run.steps * self.run.sequences_per_step * self.settings.input_length
+
+    @property
+    def device_hours(self) -> float:
+        return self.input_tokens / self.speed.value / 3600
+
+    @property
+    def wall_hours(self) -> float:
+        return self.device_hours / self.layout.devices
+
+    @property
+    def share_left(self) -> float:
+        return 1 - self.steps_saved / self.run.steps
+
+    def tokens_read(self, language: str) -> float:
+        return self.run.shares[language] * self.run.steps * raw_tokens_per_step(self.settings)
+
+    def epochs(self, language: str) -> float:
+        return self.tokens_read(language) / self.text_tokens[language].value
+
+    def tokens_stored(self, language: str) -> float:
+        wanted = math.inf if stated_steps(self.settings) is None else self.tokens_read(language)
+        return min(wanted, self.text_tokens[language].value)
+
+
+def forecast_model(
+    campaign: Campaign, stages: ModelStages, texts: Mapping[str, TextForecast], speeds: Speeds
+) -> ModelForecast:
+    spec, hardware = stages.train.spec, campaign.hardware
+    settings, name = spec.settings, spec.model
+    record = campaign.started.get(name)
+    if record and record.identity == spec.identity:
+        run = Run.model_validate(record.settled["run"])
+        tokens = {code: Figure(n, "measured") for code, n in record.settled["text_tokens"].items()}
+        if stages.is_trained:
+            layout, steps_saved = Layout(**record.settled["layout"]), run.steps
+        else:
+            layout = started_layout(settings, hardware, record.settled)
+            steps_saved = max(CheckpointFolders(spec.folder).steps(), default=0)
+        is_measured = True
+    else:
+        run, tokens = _unstarted_run(campaign, stages, texts)
+        layout = resolve_layout(
+            settings, hardware, workload(settings, run.vocab_size, run.precision)
+        )
+        steps_saved, is_measured = 0, stages.tokenizer.manifest is not None
+    speed = speeds.of(
+        settings, workload(settings, settings.vocab_size, run.precision), layout.devices
+    )
+    sizes_basis = weakest(*(texts[code].corpus_characters.basis for code in tokens))
+    return ModelForecast(
+        name=name,
+        settings=settings,
+        run=run,
+        layout=layout,
+        nodes=node_count(settings, hardware),
+        text_tokens=tokens,
+        speed=speed,
+        steps_saved=steps_saved,
+        vocabulary_basis="measured" if is_measured else "given",
+        shares_basis="given" if len(tokens) == 1 else "measured" if is_measured else sizes_basis,
+    )
+
+
+def _unstarted_run(
+    campaign: Campaign, stages: ModelStages, texts: Mapping[str, TextForecast]
+) -> tuple[Run, dict[str, Figure]]:
+    settings, tokenizer = stages.train.spec.settings, stages.tokenizer.manifest
+    tokens = {}
+    for code, stage in stages.tokens.items():
+        record = Record.read(stage.spec.folder) if tokenizer else None
+        if record and record.manifest and record.identity == stage.spec.identity:
+            tokens[code] = Figure(record.manifest["tokens_in_text"], "measured")
+            continue
+        quality = tokenizer["quality"].get(code, {}) if tokenizer else {}
+        per_token = quality.get("characters_per_token", texts[code].assumed_characters_per_token)
+        tokens[code] = Figure(max(1, texts[code].sample_characters / per_token), "assumed")
+    if tokenizer:
+        vocab_size, shares = tokenizer["vocab_size"], tokenizer["shares"]
+    else:
+        sizes = {code: texts[code].corpus_characters.value for code in tokens}
+        vocab_size, shares = settings.vocab_size, language_shares(settings.sampling, sizes)
+    text_tokens = sum(figure.value for figure in tokens.values())
+    return resolve_run(settings, campaign.hardware, vocab_size, shares, text_tokens), tokens

@@ -1,0 +1,51 @@
+"""How fast a training will run: as measured at this site, as given, or as assumed."""
+
+from collections.abc import Hashable
+from statistics import median
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.campaign.history import read_attempts
+from manyt5.campaign.runs import workload
+from manyt5.campaign.settings import ModelSettings, RecipeSettings, settle
+from manyt5.recipe.flops import training_flops
+from manyt5.recipe.memory import Workload
+from manyt5.reporting.figures import Figure
+
+# Published runs on MI250X reach 26 to 38% of its peak, and HPLT's own T5 code 3.3%.
+ASSUMED_SHARE_OF_PEAK = 0.1
+_ASSUMED_GPU_PEAK_TFLOPS = 150.0
+_ASSUMED_CORE_PEAK_TFLOPS = 0.15
+
+
+def flops_per_token(work: Workload) -> float:
+    flops = training_flops(work.shape, work.vocab_size, work.input_length, work.target_length)
+    return flops / work.input_length
+
+
+class Speeds:
+    """Input tokens per second and device."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self._hardware = campaign.hardware
+        # By shape, and then by the number of devices.
+        self._measured: dict[Hashable, dict[int, list[float]]] = {}
+        here = (campaign.site_name, campaign.hardware.accelerator)
+        for name, record in campaign.started.items():
+            settings = settle(RecipeSettings, record.identity)
+            work = workload(settings, settings.vocab_size, record.settled["run"]["precision"])
+            for attempt in read_attempts(campaign.results.train(name)):
+                if attempt.tokens_per_second and (attempt.site, attempt.accelerator) == here:
+                    speeds = self._measured.setdefault(work, {}).setdefault(attempt.devices, [])
+                    speeds.append(attempt.tokens_per_second / attempt.devices)
+
+    def of(self, settings: ModelSettings, work: Workload, devices: int) -> Figure:
+        if settings.tokens_per_second_per_device:
+            return Figure(settings.tokens_per_second_per_device, "given")
+        if by_devices := self._measured.get(work):
+            nearest = min(by_devices, key=lambda count: abs(count - devices))
+            return Figure(median(by_devices[nearest]), "measured")
+        hardware = self._hardware
+        peak_tflops = hardware.device_peak_tflops or _ASSUMED_GPU_PEAK_TFLOPS
+        if hardware.accelerator == "cpu":
+            peak_tflops = _ASSUMED_CORE_PEAK_TFLOPS * hardware.cores_per_device
+        return Figure(ASSUMED_SHARE_OF_PEAK * peak_tflops * 1e12 / flops_per_token(work), "assumed")

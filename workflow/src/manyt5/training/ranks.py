@@ -1,0 +1,90 @@
+"""This process among the others: its device, and how they come to agree."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.hardware import usable_cores
+from manyt5.campaign.site import Accelerator
+
+_T = TypeVar("_T")
+# The watchdog outside the ranks decides when one hangs; it also writes their stack traces.
+_NEVER = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    world_size: int
+    device: torch.device
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        values = values.to(self.device)
+        distributed.all_reduce(values)
+        return values
+
+    def any(self, *flags: bool) -> list[bool]:
+        return [count > 0 for count in self.sum(torch.tensor(flags, dtype=torch.int32)).tolist()]
+
+    def gather(self, work: Callable[[], _T]) -> list[_T]:
+        """Every rank's result. If the work fails on one rank, it fails on all."""
+        outcome: _T | UserError | OSError
+        try:
+            outcome = work()
+        except (UserError, OSError) as error:
+            outcome = error
+        outcomes: list[Any] = [None] * self.world_size
+        distributed.all_gather_object(outcomes, outcome)
+        for other in outcomes:
+            if isinstance(other, Exception):
+                raise other
+        return outcomes
+
+    def on_first(self, work: Callable[[], _T]) -> _T:
+        results: list[Any] = self.gather(lambda: work() if self.is_first else None)
+        first: _T = results[0]
+        return first
+
+
+def join_ranks(accelerator: Accelerator, cores_per_device: int) -> Ranks:
+    """The launcher has set torch's usual variables: RANK, LOCAL_RANK, WORLD_SIZE and the like."""
+    device = _device(accelerator)
+    cores = usable_cores()
+    if cores >= (os.cpu_count() or 1):
+        # Not bound to cores of its own, so this rank shares them with the node's other ranks.
+        cores //= int(os.environ["LOCAL_WORLD_SIZE"])
+    torch.set_num_threads(max(1, min(cores_per_device, cores)))
+    rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    distributed.init_process_group(
+        backend="gloo" if accelerator == "cpu" else "nccl",
+        init_method=os.environ.get("MANYT5_RENDEZVOUS", "env://"),
+        rank=rank,
+        world_size=world_size,
+        timeout=_NEVER,
+    )
+    return Ranks(rank, world_size, device)
+
+
+def _device(accelerator: Accelerator) -> torch.device:
+    if accelerator == "cpu":
+        return torch.device("cpu")
+    index = int(os.environ["LOCAL_RANK"])
+    if index >= torch.cuda.device_count():
+        raise RuntimeError(
+            f"torch {torch.__version__} sees {torch.cuda.device_count()} GPUs, too few for local "
+            f"rank {index}; install its {accelerator} build, or set `accelerator: cpu` or "
+            "`devices_per_node` under `site`"
+        )
+    # ROCm's torch also calls its devices cuda.
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)

@@ -1,0 +1,5 @@
+import sys
+
+from manyt5.worker.main import main
+
+sys.exit(main())

@@ -1,0 +1,53 @@
+"""How a job says what became of it: its exit code, and a note with the cause."""
+
+import errno
+import sys
+import traceback
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.failures import note_failure
+from manyt5.campaign.specs import Spec
+
+CRASHED = 1
+STOPPED = 75
+# Trying again cannot help. The executor plugin knows this code and the next.
+GAVE_UP = 78
+OUT_OF_MEMORY = 137
+
+
+def fail(spec: Spec, code: int, cause: str, replace_note: bool = True) -> int:
+    with suppress(OSError):
+        print(f"{spec.rule} {spec.label}: error: {cause}", file=sys.stderr, flush=True)
+    with suppress(OSError):
+        note_failure(spec.folder, cause, replace=replace_note)
+    return code
+
+
+def exit_code_of(spec: Spec, work: Callable[[], int]) -> int:
+    try:
+        return work()
+    except UserError as error:
+        return fail(spec, GAVE_UP, str(error))
+    except (MemoryError, BrokenProcessPool):
+        cause = "it ran out of memory, or one of its processes was killed"
+        return fail(spec, OUT_OF_MEMORY, cause)
+    except ModuleNotFoundError as error:
+        cause = (
+            f"{sys.executable} has no module {error.name!r}; install manyt5's `train` extra, or "
+            "build the container's overlay (see envs/)"
+        )
+        return fail(spec, CRASHED, cause)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cause = (
+                f"the disk or quota under {spec.folder} is full. What was saved before is whole; "
+                "free some space and run again."
+            )
+            return fail(spec, GAVE_UP, cause)
+        traceback.print_exc()
+        # The first rank to fail knows the cause; the others only lose their connection to it.
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        return fail(spec, CRASHED, cause, replace_note=False)

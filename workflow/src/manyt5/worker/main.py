@@ -1,0 +1,38 @@
+"""A job's entry point: `python -m manyt5.worker SPEC`."""
+
+import argparse
+import os
+import signal
+import site
+from functools import partial
+from pathlib import Path
+
+
+def main() -> int:
+    # Slurm may send the time-limit signal to every process of a job, long before it can be used.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    parser = argparse.ArgumentParser(prog="manyt5.worker", description=__doc__)
+    parser.add_argument("spec", type=Path)
+    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--overlay", help="a folder with the packages that the container lacks")
+    parser.add_argument("--heartbeat", type=int, help="run one rank, which reports on this pipe")
+    arguments = parser.parse_args()
+    if arguments.overlay:
+        site.addsitedir(arguments.overlay)
+    # Work is divided between processes; numpy's own threads would only compete with them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+    from manyt5.campaign.specs import TrainSpec, read_spec
+    from manyt5.worker.exits import exit_code_of
+    from manyt5.worker.rank import run_rank
+    from manyt5.worker.stages import run_cpu_stage
+    from manyt5.worker.supervisor import supervise
+
+    spec = read_spec(arguments.spec)
+    if not isinstance(spec, TrainSpec):
+        return exit_code_of(spec, partial(run_cpu_stage, spec, arguments.cores))
+    if arguments.heartbeat is None:
+        return exit_code_of(spec, partial(supervise, spec))
+    code = exit_code_of(spec, partial(run_rank, spec, arguments.heartbeat))
+    # An orderly exit would wait for the other ranks, which may be dead.
+    os._exit(code)

@@ -1,0 +1,50 @@
+"""One rank's process: its signals, and its line to the supervisor."""
+
+import faulthandler
+import os
+import signal
+import time
+from pathlib import Path
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.failures import CANCELLED_CAUSE
+from manyt5.campaign.paths import CANCELLED
+from manyt5.campaign.specs import TrainSpec
+from manyt5.worker.exits import CRASHED, STOPPED
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+STACK_SIGNAL = signal.SIGUSR1
+
+
+def run_rank(spec: TrainSpec, heartbeat_pipe: int) -> int:
+    started_at = time.time()
+    signals_seen: list[int] = []
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda number, _: signals_seen.append(number))
+    faulthandler.enable()
+    faulthandler.register(STACK_SIGNAL)
+    stop_files = [spec.folder / CANCELLED]
+    if "JOB_STOP_FILE" in os.environ:
+        stop_files.append(Path(os.environ["JOB_STOP_FILE"]))
+
+    def stop_is_requested() -> bool:
+        return bool(signals_seen) or (ranks.is_first and any(map(Path.exists, stop_files)))
+
+    def heartbeat() -> None:
+        try:
+            os.write(heartbeat_pipe, b".")
+        except BrokenPipeError:
+            os._exit(CRASHED)  # The supervisor is dead, and with it the lock on the folder.
+
+    # DeepSpeed reads this as it is imported.
+    os.environ["DS_ACCELERATOR"] = "cpu" if spec.hardware.accelerator == "cpu" else "cuda"
+    from manyt5.training.ranks import join_ranks
+
+    ranks = join_ranks(spec.hardware.accelerator, spec.hardware.cores_per_device)
+    from manyt5.training.session import run_training
+
+    if run_training(spec, ranks, stop_is_requested, heartbeat, started_at):
+        return 0
+    if (spec.folder / CANCELLED).exists():
+        raise UserError(CANCELLED_CAUSE)
+    return STOPPED

@@ -1,0 +1,73 @@
+"""Runs a CPU stage between its record's beginning and its manifest."""
+
+import shutil
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.hardware import usable_cores
+from manyt5.campaign.paths import LOCK, MANIFEST, RECORD
+from manyt5.campaign.progress import say
+from manyt5.campaign.records import Outcome, Record, started_trainings
+from manyt5.campaign.specs import ExportSpec, ShardSpec, TokenizerSpec, TokenizeSpec
+from manyt5.worker.locks import stage_lock
+
+CpuSpec = ShardSpec | TokenizerSpec | TokenizeSpec | ExportSpec
+
+
+def run_cpu_stage(spec: CpuSpec, cores: int) -> int:
+    with stage_lock(spec):
+        if spec.publish_if_finished():
+            return 0
+        record = _begin(spec)
+        outcome = _work(spec, min(cores, usable_cores()))
+        record.finish(spec.folder, outcome)
+    for line in [*(f"warning: {warning}" for warning in outcome.warnings), outcome.summary]:
+        say(f"{spec.rule} {spec.label}: {line}")
+    return 0
+
+
+def _begin(spec: CpuSpec) -> Record:
+    earlier = Record.read(spec.folder)
+    if earlier and earlier.identity != spec.identity:
+        _refuse_to_disturb_a_training(spec, earlier)
+        # A blank record first, so that a kill here cannot make old files look like new ones.
+        Record(identity={}).write(spec.folder)
+        for path in spec.folder.iterdir():
+            if path.name not in (LOCK, RECORD):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    (spec.folder / MANIFEST).unlink(missing_ok=True)
+    record = Record(identity=spec.identity)
+    record.write(spec.folder)
+    return record
+
+
+def _refuse_to_disturb_a_training(spec: CpuSpec, earlier: Record) -> None:
+    """The controller checks this too, but a queued training may have started since."""
+    for model, training in started_trainings(spec.results):
+        if isinstance(spec, ShardSpec):
+            is_its_data = training.identity["text"].get(spec.language) == earlier.identity
+        else:
+            is_its_data = model == spec.model and bool(earlier.manifest)
+        if is_its_data and (not training.manifest or isinstance(spec, ExportSpec)):
+            raise UserError(
+                f"{spec.folder} belongs to the training of {model}, and stays as it is; "
+                "run snakemake again, which names the setting that changed"
+            )
+
+
+def _work(spec: CpuSpec, cores: int) -> Outcome:
+    # Each stage loads only its own libraries.
+    if isinstance(spec, ShardSpec):
+        from manyt5.data.sharding import shard
+
+        return shard(spec, cores)
+    if isinstance(spec, TokenizerSpec):
+        from manyt5.data.tokenizer import make_tokenizer
+
+        return make_tokenizer(spec)
+    if isinstance(spec, TokenizeSpec):
+        from manyt5.data.tokenizing import tokenize
+
+        return tokenize(spec, cores)
+    from manyt5.release.export import export
+
+    return export(spec, cores)

@@ -1,0 +1,1 @@
+"""What the Snakefile needs: pending jobs, their shell lines, and checks before a run."""

@@ -1,0 +1,47 @@
+"""What the executor plugin is told about each job."""
+
+from functools import partial
+
+from manyt5.campaign.failures import CANCELLED_CAUSE, note_failure, read_failure
+from manyt5.campaign.paths import CANCELLED, PROGRESS
+from manyt5.campaign.site import Site
+from manyt5.campaign.specs import Spec, TrainSpec
+from manyt5.reporting.resources import Resources
+from snakemake_executor_plugin_submitit import Contract
+
+_MEM_MB_WITHOUT_A_KNOWN_LIMIT = 2**20
+
+
+def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
+    partition = site.partition(resources.slurm_partition)
+    is_training = isinstance(spec, TrainSpec)
+    max_mem_mb = int(1024 * (partition.memory_gib_per_node or 0)) or _MEM_MB_WITHOUT_A_KNOWN_LIMIT
+    # The masks name cores, so they hold only on a whole node with one rank for each mask.
+    is_bound = partition.whole_nodes and len(site.cpu_masks) == resources.tasks_per_node
+    return Contract(
+        folder=spec.results.job_folder(spec.rule, spec.label),
+        log=spec.results.log(spec.rule, spec.label),
+        identity=spec.fingerprint,
+        progress_file=spec.folder / PROGRESS,
+        retries_without_progress=site.retries_without_progress,
+        restore_outputs=spec.publish_if_finished,
+        objection=partial(_objection, spec),
+        explain_failure=partial(_explain_failure, spec),
+        stop_margin_seconds=round(60 * min(site.stop_margin_minutes, resources.runtime / 4)),
+        max_mem_mb=None if is_training else max_mem_mb,
+        max_runtime=None if is_training else partition.max_minutes,
+        proof=spec.site_proof if isinstance(spec, TrainSpec) else None,
+        sbatch_options={name: value or True for name, value in site.sbatch_options.items()},
+        srun_options=[f"--cpu-bind=mask_cpu:{','.join(site.cpu_masks)}"] if is_bound else [],
+    )
+
+
+def _objection(spec: Spec) -> str | None:
+    return CANCELLED_CAUSE if (spec.folder / CANCELLED).exists() else None
+
+
+def _explain_failure(spec: Spec, how_it_ended: str) -> str:
+    noted = read_failure(spec.folder)
+    cause = _objection(spec) or (f"{noted} ({how_it_ended})" if noted else how_it_ended)
+    note_failure(spec.folder, cause)
+    return cause

@@ -1,0 +1,64 @@
+"""Lets only one controller at a time work on a results folder."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.files import read_json, try_lock, write_json
+from manyt5.campaign.paths import Results
+
+_BEAT_SECONDS = 5.0
+_BEATS_AWAITED = 3
+
+
+class ControllerLock:
+    """A lock that dies with its process, and a heartbeat for where locks do not span hosts."""
+
+    def __init__(self, results: Results) -> None:
+        self._owner_file = results.control / "controller.json"
+        self._released = threading.Event()
+        results.control.mkdir(parents=True, exist_ok=True)
+        self._file = (results.control / "controller.lock").open("a")
+        if not try_lock(self._file) or _beats_elsewhere(self._owner_file):
+            self._file.close()
+            time.sleep(0.2)  # It may have taken the lock this instant, and not yet signed.
+            owner = read_json(self._owner_file) or {}
+            raise UserError(
+                f"another controller is working on {results.root}: process {owner.get('pid')} on "
+                f"{owner.get('host')}. Let it go on, or end it first; its jobs will keep running."
+            )
+        self._beat()
+        self._thread = threading.Thread(target=self._keep_beating, daemon=True)
+        self._thread.start()
+
+    def release(self) -> None:
+        self._released.set()
+        self._thread.join()
+        self._owner_file.unlink(missing_ok=True)
+        self._file.close()
+
+    def _beat(self) -> None:
+        owner = {"host": socket.gethostname(), "pid": os.getpid(), "beat": time.time()}
+        write_json(self._owner_file, owner)
+
+    def _keep_beating(self) -> None:
+        while not self._released.wait(_BEAT_SECONDS):
+            with suppress(OSError):
+                self._beat()
+
+
+def _beats_elsewhere(owner_file: Path) -> bool:
+    owner = read_json(owner_file)
+    # Ten minutes leave room for clocks that differ between hosts.
+    if not owner or owner["host"] == socket.gethostname() or time.time() - owner["beat"] > 600:
+        return False
+    deadline = time.monotonic() + _BEATS_AWAITED * _BEAT_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(0.5)
+        if (latest := read_json(owner_file)) != owner:
+            return latest is not None
+    return False

@@ -1,0 +1,51 @@
+"""Each pending stage as a job: its spec file, shell line and resources."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+
+from manyt5.campaign.failures import clear_failure
+from manyt5.campaign.files import write_atomically
+from manyt5.campaign.paths import CANCELLED
+from manyt5.campaign.specs import Spec
+from manyt5.reporting.forecast import Forecast
+from manyt5.reporting.resources import Resources, resources_of
+from manyt5.workflow.shell import overlay_arguments, python_line
+from manyt5.workflow.snapshot import Snapshot
+
+
+class Job:
+    def __init__(self, spec: Spec, forecast: Forecast, snapshot: Snapshot) -> None:
+        self.spec, self._forecast, self._snapshot = spec, forecast, snapshot
+        self.log = spec.results.log(spec.rule, spec.label)
+
+    @cached_property
+    def resources(self) -> Resources:
+        return resources_of(self.spec, self._forecast)
+
+    @cached_property
+    def _spec_json(self) -> bytes:
+        return self.spec.model_dump_json().encode()
+
+    @property
+    def _spec_file(self) -> Path:
+        """Named by its content, so that a later run never rewrites a queued job's spec."""
+        folder = self.spec.results.job_folder(self.spec.rule, self.spec.label)
+        return folder / f"spec-{hashlib.sha256(self._spec_json).hexdigest()[:12]}.json"
+
+    def shell_line(self, cores: int) -> str:
+        site = self._forecast.site
+        # "./" keeps a path that begins with a dash from being read as an option.
+        paths = [
+            f"{'' if p.is_absolute() else './'}{p}" for p in (self._snapshot.path, self._spec_file)
+        ]
+        return python_line(site, [*paths, "--cores", str(cores), *overlay_arguments(site)])
+
+    def prepare(self) -> None:
+        """Running again means trying again, so earlier failures and cancellations are cleared."""
+        self._snapshot.write()
+        if not self._spec_file.exists():
+            write_atomically(self._spec_file, self._spec_json)
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        clear_failure(self.spec.folder)
+        (self.spec.folder / CANCELLED).unlink(missing_ok=True)

@@ -1,0 +1,55 @@
+"""A job's shell line. Every path and name in it is quoted, and so stays text."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from manyt5.campaign.site import Site
+
+_OVERLAY_MOUNT = "/user-software"
+
+
+def _preparations(site: Site) -> list[str]:
+    steps = []
+    if site.modules:
+        steps.append("module --quiet purge")
+        steps += [shlex.join(["module", "use", path]) for path in site.module_paths]
+        steps.append(shlex.join(["module", "--quiet", "load", *site.modules]))
+    for name, value in site.environment.items():
+        steps.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
+    if site.cache_variables:
+        # A node's /tmp is shared between users and jobs.
+        root = f'{shlex.quote(site.cache_root)}/"manyt5-$(id -u)-${{SLURM_JOB_ID:-$$}}"'
+        steps.append(f"caches={root}")
+        steps += [f'export {name}="$caches/{name}"' for name in site.cache_variables]
+        folders = " ".join(f'"${name}"' for name in site.cache_variables)
+        steps.append(f"(umask 077 && mkdir -p {folders})")
+    return steps
+
+
+def overlay_of(site: Site) -> str | None:
+    """An image that has all we need can do without one."""
+    return site.overlay if site.container and site.overlay and Path(site.overlay).exists() else None
+
+
+def python_line(site: Site, arguments: Sequence[str]) -> str:
+    """Runs the site's Python, inside its container if it has one."""
+    command = [site.python or ("python" if site.container else sys.executable), *arguments]
+    if site.container:
+        binds = list(site.container_binds)
+        if overlay := overlay_of(site):
+            binds.append(f"{overlay}:{_OVERLAY_MOUNT}:image-src=/")
+        options = [word for bind in binds for word in ("--bind", bind)]
+        command = [*site.container_command, *options, site.container, *command]
+    return " && ".join([*_preparations(site), shlex.join(command)])
+
+
+def overlay_arguments(site: Site) -> list[str]:
+    return ["--overlay", _OVERLAY_MOUNT] if overlay_of(site) else []
+
+
+def shown_and_logged(line: str, logs: Sequence[Path]) -> str:
+    """tee outlives Ctrl-C and a closed terminal, as the job must in order to save its work."""
+    tee = shlex.join(["tee", "-a", "-i", "-p", "--", *map(str, logs)])
+    return f"{{ {line}; }} 2>&1 | {tee}"

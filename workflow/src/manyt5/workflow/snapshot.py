@@ -1,0 +1,34 @@
+"""The worker's code as one file, so that a `git pull` cannot change a job that is queued.
+
+One file also spares Lustre the thousands of small reads that many ranks' imports would cause.
+"""
+
+import hashlib
+import io
+import zipfile
+from pathlib import Path
+
+from manyt5.campaign.assets import PACKAGE
+from manyt5.campaign.files import write_atomically
+
+_LOGIN_NODE_ONLY = ("assets", "cli", "demo", "reporting", "workflow")
+
+
+class Snapshot:
+    def __init__(self, folder: Path) -> None:
+        sources = {
+            f"manyt5/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes()
+            for path in sorted(PACKAGE.rglob("*.py"))
+            if path.relative_to(PACKAGE).parts[0] not in _LOGIN_NODE_ONLY
+        }
+        sources["__main__.py"] = sources["manyt5/worker/__main__.py"]
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, source in sources.items():
+                archive.writestr(zipfile.ZipInfo(name), source)
+        self._content = content.getvalue()
+        self.path = folder / f"manyt5-{hashlib.sha256(self._content).hexdigest()[:12]}.pyz"
+
+    def write(self) -> None:
+        if not self.path.exists():
+            write_atomically(self.path, self._content)

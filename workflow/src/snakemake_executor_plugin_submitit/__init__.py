@@ -1,0 +1,20 @@
+"""A Snakemake executor that submits shell lines through submitit, and attaches to them again.
+
+A rule gives it a `Contract` as `params.contract`, and these resources: `runtime`, `mem_mb`,
+`nodes`, `tasks_per_node`, `gpus_per_node`, `slurm_partition` and `slurm_account`. Its threads are
+the cores of one task.
+"""
+
+from snakemake_interface_executor_plugins.settings import CommonSettings
+
+from snakemake_executor_plugin_submitit.contract import Contract
+from snakemake_executor_plugin_submitit.executor import Executor, ExecutorSettings
+
+__all__ = ["Contract", "Executor", "ExecutorSettings", "common_settings"]
+
+common_settings = CommonSettings(
+    non_local_exec=True,
+    implies_no_shared_fs=False,
+    job_deploy_sources=False,
+    auto_deploy_default_storage_provider=False,
+)

@@ -1,0 +1,51 @@
+"""What a workflow tells the executor about a job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, repr=False)
+class Contract:
+    # The executor's own files for this job. Its path also names the job in Slurm.
+    folder: Path
+    # Every attempt appends to it. The rule's declared log, which Snakemake deletes, links here.
+    log: Path
+    # A queued job with another identity is doing the wrong work, and is replaced.
+    identity: str
+    # The job changes this file whenever it has saved work.
+    progress_file: Path
+    retries_without_progress: int
+    # True if the work is done, in which case it has put the declared outputs back.
+    restore_outputs: Callable[[], bool]
+    # A reason not to submit the job, if there is one.
+    objection: Callable[[], str | None]
+    # Is told how the job ended in failure, and gives the cause to show.
+    explain_failure: Callable[[str], str]
+    # This long before the time limit, the file named by $JOB_STOP_FILE appears.
+    stop_margin_seconds: int = 60
+    # If these are set, a job that runs out of memory or time is submitted again with more.
+    max_mem_mb: int | None = None
+    max_runtime: int | None = None
+    # Until this file exists, only one of the jobs that name it is in Slurm at a time.
+    proof: Path | None = None
+    sbatch_options: Mapping[str, str | bool] = field(default_factory=dict)
+    srun_options: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        return f"Contract({self.identity})"
+
+
+@dataclass(frozen=True)
+class Request:
+    """One submission's shell line and resources."""
+
+    shell_line: str
+    partition: str | None
+    account: str | None
+    nodes: int
+    tasks_per_node: int
+    cores_per_task: int
+    gpus_per_node: int
+    mem_mb: int
+    runtime: int

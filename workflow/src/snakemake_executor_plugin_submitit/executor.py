@@ -1,0 +1,112 @@
+"""Snakemake's side of the executor."""
+
+import os
+import threading
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from snakemake_interface_common.exceptions import WorkflowError
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+from snakemake_interface_executor_plugins.settings import ExecutorSettingsBase
+
+from snakemake_executor_plugin_submitit.contract import Contract, Request
+from snakemake_executor_plugin_submitit.scheduler import Scheduler
+from snakemake_executor_plugin_submitit.slurm import NoAnswerError
+from snakemake_executor_plugin_submitit.submission import drop_inherited_slurm_variables
+from snakemake_executor_plugin_submitit.tracking import TrackedJob
+
+_MIN_POLL_SECONDS = 1.0
+
+
+@dataclass
+class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
+    max_poll_seconds: int = field(
+        default=60,
+        metadata={
+            "help": "The longest pause between looks at Slurm, reached when nothing changes."
+        },
+    )
+
+
+class Executor(RemoteExecutor):  # type: ignore[misc]
+    def __init__(self, *arguments: Any) -> None:
+        # The base class starts the polling thread, so these must exist first.
+        self._wake = threading.Event()
+        self._changed_at = time.monotonic()
+        self._slurm_is_silent = False
+        self._scheduler = Scheduler(may_go_on=lambda: self.wait)
+        drop_inherited_slurm_variables()
+        super().__init__(*arguments)
+
+    def run_job(self, job: Any) -> None:
+        """Only takes the job on. The polling thread attaches to it, or submits it."""
+        contract = None if job.is_group() else job.params.get("contract")
+        if not isinstance(contract, Contract) or not job.shellcmd:
+            raise WorkflowError(
+                f"The submitit executor cannot run {job.name}: it needs `shell` and "
+                "`params.contract`, and no group. Mark your own rules with `localrule: True`."
+            )
+        request = Request(
+            shell_line=job.shellcmd,
+            partition=job.resources.get("slurm_partition") or None,
+            account=job.resources.get("slurm_account") or None,
+            nodes=job.resources.get("nodes", 1),
+            tasks_per_node=job.resources.get("tasks_per_node", 1),
+            cores_per_task=job.threads,
+            gpus_per_node=job.resources.get("gpus_per_node", 0),
+            mem_mb=job.resources.mem_mb,
+            runtime=job.resources.runtime,
+        )
+        for declared in map(Path, job.log):
+            declared.symlink_to(os.path.relpath(contract.log, declared.parent))
+        title = f"{job.name}-{'.'.join(job.wildcards)}"
+        tracked = TrackedJob(title, request, contract, self.logger.info)
+        # Not marked as incomplete: the job may well finish when no controller is looking.
+        self.report_job_submission(SubmittedJobInfo(job, aux={"job": tracked}), register_job=False)
+        self._changed_at = time.monotonic()
+        self._wake.set()
+
+    async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
+        if active_jobs:
+            self._advance([info.aux["job"] for info in active_jobs])
+        for info in active_jobs:
+            tracked: TrackedJob = info.aux["job"]
+            if tracked.succeeded:
+                self.report_job_success(info)
+            elif tracked.failure:
+                self.report_job_error(info, f"{tracked.failure}\nLog: {tracked.contract.log}\n")
+            else:
+                yield info
+
+    def _advance(self, jobs: list[TrackedJob]) -> None:
+        before = [(job.is_in_slurm, job.has_ended) for job in jobs]
+        try:
+            self._scheduler.advance(jobs)
+        except NoAnswerError as error:
+            if not self._slurm_is_silent:
+                self.logger.warning(f"Slurm does not answer, so nothing is submitted: {error}")
+            self._slurm_is_silent = True
+        else:
+            self._slurm_is_silent = False
+        if before != [(job.is_in_slurm, job.has_ended) for job in jobs]:
+            self._changed_at = time.monotonic()
+
+    async def sleep(self) -> None:
+        """Looks often while things happen, and ever more rarely while they do not."""
+        quiet_seconds = time.monotonic() - self._changed_at
+        time.sleep(_MIN_POLL_SECONDS)
+        longest = self.workflow.executor_settings.max_poll_seconds
+        self._wake.wait(min(quiet_seconds / 20, longest - _MIN_POLL_SECONDS))
+        self._wake.clear()
+
+    def cancel_jobs(self, active_jobs: list[Any]) -> None:
+        self.logger.info("Submitted jobs go on. Run the same command again to attach to them.")
+
+    def shutdown(self) -> None:
+        self.wait = False
+        self._wake.set()
+        super().shutdown()

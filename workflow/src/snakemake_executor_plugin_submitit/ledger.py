@@ -1,0 +1,71 @@
+"""What has been submitted for one job. It outlives the controller and `.snakemake/`."""
+
+import hashlib
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+_FILE = "ledger.json"
+
+
+@dataclass
+class Submission:
+    """Written down before `sbatch` is called; the id follows once it is known."""
+
+    number: int
+    identity: str
+    shell_line: str
+    submitted_at: float
+    mem_mb: int
+    runtime: int
+    id: str | None = None
+    # How it ended, once a controller has seen that.
+    end_state: str | None = None
+
+
+@dataclass
+class Ledger:
+    folder: Path
+    job_name: str
+    submissions: list[Submission] = field(default_factory=list)
+
+    @classmethod
+    def open(cls, folder: Path, title: str) -> "Ledger":
+        """The job's name is `title` and a hash of the folder, so that campaigns never mix."""
+        folder = folder.resolve()
+        ledger = cls(folder, f"{title}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]}")
+        try:
+            saved = json.loads((folder / _FILE).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return ledger  # The name alone still finds a job that is in the queue.
+        ledger.submissions = [Submission(**entry) for entry in saved["submissions"]]
+        if saved["folder"] == str(folder) or not Path(saved["folder"], _FILE).exists():
+            # A campaign that was moved, and not copied, still owns its running jobs.
+            ledger.job_name = saved["job_name"]
+        return ledger
+
+    @property
+    def open_submission(self) -> Submission | None:
+        last = self.submissions[-1] if self.submissions else None
+        return last if last and last.end_state is None else None
+
+    def folder_of(self, submission: Submission) -> Path:
+        return self.folder / f"submission-{submission.number}"
+
+    def id_of(self, submission: Submission) -> str | None:
+        """A controller killed inside `sbatch` never learnt the id, but the job notes it too."""
+        noted = self.folder_of(submission) / "id"
+        return submission.id or (noted.read_text() if noted.exists() else None)
+
+    def save(self) -> None:
+        content = {
+            "format_version": 1,
+            "folder": str(self.folder),
+            "job_name": self.job_name,
+            "submissions": [asdict(submission) for submission in self.submissions],
+        }
+        self.folder.mkdir(parents=True, exist_ok=True)
+        temporary = self.folder / f"{_FILE}.partial"
+        temporary.write_text(json.dumps(content, indent=1))
+        temporary.replace(self.folder / _FILE)

@@ -1,0 +1,96 @@
+"""One look at Slurm serves all jobs, and decides which of them are submitted."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from snakemake_executor_plugin_submitit import slurm
+from snakemake_executor_plugin_submitit.submission import RefusedError
+from snakemake_executor_plugin_submitit.tracking import TrackedJob
+
+# A limit can still count a job that has just left the queue.
+_REFUSALS_WITH_EMPTY_QUEUE = 3
+
+
+class Scheduler:
+    def __init__(self, may_go_on: Callable[[], bool]) -> None:
+        self._may_go_on = may_go_on
+        self._own_job = os.environ.get("SLURM_JOB_ID")
+        self._refusals: Counter[str | None] = Counter()
+        self._failed_proofs: dict[Path, str] = {}
+
+    def advance(self, jobs: Sequence[TrackedJob]) -> None:
+        """Raises NoAnswerError, before it submits anything more, when Slurm does not answer."""
+        queue = slurm.queued_jobs()
+        by_name = {queued.name: queued for queued in reversed(queue)}
+        outside = [job for job in jobs if job.ledger.job_name not in by_name]
+        states: dict[str, str] = {}
+        with suppress(slurm.NoAnswerError):
+            ids = filter(None, (job.open_id for job in outside))
+            states = {allocation.id: allocation.state for allocation in slurm.allocations(ids)}
+        for job in jobs:
+            if job.ledger.job_name in by_name:
+                job.see_in_queue(by_name[job.ledger.job_name])
+                continue
+            job.see_outside_queue(states)
+            self._note_failed_proof(job)
+
+        busy_accounts = {queued.account.lower() for queued in queue if queued.id != self._own_job}
+        full_partitions: dict[str | None, RefusedError] = {}
+        for job in outside:
+            if job.has_ended or job.is_in_slurm or not self._may_go_on():
+                continue
+            if self._is_admitted(job, jobs):
+                self._submit(job, busy_accounts, full_partitions)
+                self._note_failed_proof(job)
+
+    def _note_failed_proof(self, job: TrackedJob) -> None:
+        """A job that gave up in good order shows no fault in the set-up; another may try."""
+        proof = job.contract.proof
+        if job.failure and not job.gave_up and proof and not proof.exists():
+            self._failed_proofs.setdefault(proof, job.title)
+
+    def _is_admitted(self, job: TrackedJob, jobs: Sequence[TrackedJob]) -> bool:
+        if objection := job.contract.objection():
+            job.fail(objection)
+            return False
+        proof = job.contract.proof
+        if proof is None or proof.exists():
+            return True
+        first = next((o for o in jobs if o.contract.proof == proof and o.is_in_slurm), None)
+        if first:
+            job.note(f"waiting until {first.title} shows that this site's set-up works")
+        elif proof in self._failed_proofs:
+            job.fail(
+                f"not submitted, since {self._failed_proofs[proof]} failed before it showed "
+                "that this site's set-up works"
+            )
+        return not first and not job.failure
+
+    def _submit(
+        self, job: TrackedJob, busy_accounts: set[str], full: dict[str | None, RefusedError]
+    ) -> None:
+        partition, account = job.request.partition, (job.request.account or "").lower()
+        is_busy = account in busy_accounts if account else bool(busy_accounts)
+        if partition not in full:
+            try:
+                job.submit()
+            except RefusedError as refusal:
+                if not refusal.is_submit_limit:
+                    job.fail(f"Slurm refused the job: {refusal}")
+                    return
+                full[partition] = refusal
+                self._refusals[partition] = 0 if is_busy else self._refusals[partition] + 1
+            else:
+                busy_accounts.add(account)
+                self._refusals[partition] = 0
+                return
+        if self._refusals[partition] < _REFUSALS_WITH_EMPTY_QUEUE:
+            job.note("waiting for room under Slurm's submit limit")
+        else:
+            job.fail(
+                f"Slurm refused the job although none of yours is queued; check that the account "
+                f"{job.request.account} is right and has hours left. It said: {full[partition]}"
+            )

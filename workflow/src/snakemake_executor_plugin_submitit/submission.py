@@ -1,0 +1,107 @@
+"""Hands one request to submitit."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from snakemake_executor_plugin_submitit import task
+from snakemake_executor_plugin_submitit.contract import Contract, Request
+from snakemake_executor_plugin_submitit.slurm import NoAnswerError
+
+# Read once, so that a `git pull` under a running controller changes nothing.
+_TASK_SOURCE = Path(task.__file__).read_bytes()
+_LIMIT = re.compile(r"Submit\w*Limit|MaxSubmit|job submit limit", re.IGNORECASE)
+_OTHER_LIMIT = re.compile(r"(QOS|Assoc)(?!\w*Submit)\w+")
+_SILENCE = re.compile(
+    r"timed out|unable to contact|connection|try again|temporarily|zero bytes|communicat",
+    re.IGNORECASE,
+)
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SBATCH_QOS", "SBATCH_RESERVATION")
+
+
+class RefusedError(Exception):
+    """Slurm has not taken the job."""
+
+    @property
+    def is_submit_limit(self) -> bool:
+        return bool(_LIMIT.search(str(self))) and not _OTHER_LIMIT.search(str(self))
+
+
+def drop_inherited_slurm_variables() -> None:
+    """They would overrule a job's own options, above all when the controller is a job itself."""
+    for name in list(os.environ):
+        if name.startswith(("SLURM_", "SBATCH_", "SRUN_")) and name not in _KEPT_VARIABLES:
+            del os.environ[name]
+
+
+def slurm_file_pattern(path: Path) -> str:
+    """A path that Slurm takes as it is. A backslash anywhere turns its `%` patterns off."""
+    text = str(path)
+    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+
+
+def submit(folder: Path, job_name: str, request: Request, contract: Contract) -> str:
+    """Gives the job's id. After a NoAnswerError, the job may or may not exist."""
+    folder.mkdir(parents=True, exist_ok=True)
+    contract.log.parent.mkdir(parents=True, exist_ok=True)
+    script = folder / "task.py"
+    script.write_bytes(_TASK_SOURCE)
+    settings = {
+        "shell_line": request.shell_line,
+        "tasks_per_node": request.tasks_per_node,
+        "progress_file": str(contract.progress_file.resolve()),
+        "retries_without_progress": contract.retries_without_progress,
+        "grows": contract.max_mem_mb is not None,
+    }
+    (folder / task.SETTINGS_FILE).write_text(json.dumps(settings, indent=1))
+
+    # submitit's own srun would write a log for each task; ours writes to the job's.
+    srun = [
+        *("srun", "--unbuffered", "--kill-on-bad-exit=1"),
+        f"--cpus-per-task={request.cores_per_task}",
+        *contract.srun_options,
+    ]
+    run_script = shlex.join([sys.executable, str(script)])
+    executor = submitit.SlurmExecutor(folder, python=shlex.join([*srun, sys.executable]))
+    executor.update_parameters(
+        job_name=job_name,
+        partition=request.partition,
+        account=request.account,
+        time=request.runtime,
+        nodes=request.nodes,
+        ntasks_per_node=request.tasks_per_node,
+        cpus_per_task=request.cores_per_task,
+        gpus_per_node=request.gpus_per_node or None,
+        mem=f"{request.mem_mb}M",
+        signal_delay_s=contract.stop_margin_seconds,
+        # The backstop: even a duplicate would wait for the first job, and find the work done.
+        dependency="singleton",
+        wckey=None,
+        stderr_to_stdout=True,
+        use_srun=False,
+        setup=[
+            'export MASTER_ADDR="$SLURMD_NODENAME" SUBMITIT_LOG_LEVEL=WARNING',
+            f"{run_script} begin || exit",
+        ],
+        teardown=[f'exec {run_script} end "$?"'],
+        additional_parameters={
+            "output": slurm_file_pattern(contract.log.resolve()),
+            "requeue": True,
+            **contract.sbatch_options,
+        },
+    )
+    try:
+        # Only a standard library function is pickled, by name.
+        return str(executor.submit(runpy.run_path, str(script), run_name="__main__").job_id)
+    except FailedJobError as error:
+        message = " ".join(str(error).split())
+        if _SILENCE.search(message) or "error" not in message:
+            raise NoAnswerError(message) from None
+        raise RefusedError(message) from None

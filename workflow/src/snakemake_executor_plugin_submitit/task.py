@@ -1,0 +1,133 @@
+"""The executor's part inside a job, in the host's Python. Each submission gets its own copy.
+
+`begin` and `end` run in the batch script, around `srun`; `run_task` runs once per task. The job
+requeues itself from here, so that no controller has to be alive. Only the standard library may be
+imported.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+# A task's exit codes for "trying again cannot help", and for a kill by the kernel.
+GAVE_UP = 78
+OUT_OF_MEMORY = 137
+STOP_FILE = "stop"
+SETTINGS_FILE = "job.json"
+
+
+def read_progress(progress_file: Path) -> str:
+    try:
+        return progress_file.read_text()
+    except OSError:
+        return ""
+
+
+def read_verdict(folder: Path) -> int | None:
+    return next(
+        (code for code in (GAVE_UP, OUT_OF_MEMORY) if _verdict(folder, code).exists()), None
+    )
+
+
+def _verdict(folder: Path, code: int) -> Path:
+    # Empty files can still be made on a disk that is full.
+    return folder / f"exit-{code}"
+
+
+class Job:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.settings = json.loads((folder / SETTINGS_FILE).read_bytes())
+        self.id = os.environ["SLURM_JOB_ID"]
+        self.attempt = int(os.environ.get("SLURM_RESTART_COUNT", "0")) + 1
+
+    def begin(self) -> int:
+        """Slurm also requeues by itself, after a node failure, so the cap is applied here."""
+        (self.folder / "id").write_text(self.id)
+        (self.folder / STOP_FILE).unlink(missing_ok=True)
+        self._say(f"attempt {self.attempt} on {os.environ.get('SLURM_JOB_NODELIST')}")
+        # submitit renames the pickle after `sbatch` returns, unless the controller is killed.
+        for pickle in self.folder.glob("?" * 32 + ".pkl"):
+            try:
+                os.link(pickle, self.folder / f"{self.id}_submitted.pkl")
+            except (FileExistsError, FileNotFoundError):
+                break
+        fruitless = self._fruitless_attempts()
+        if self._is_exhausted(fruitless):
+            return 1
+        state = {"progress": self._progress(), "fruitless_attempts": fruitless}
+        (self.folder / "attempts.partial").write_text(json.dumps(state))
+        (self.folder / "attempts.partial").replace(self.folder / "attempts.json")
+        return 0
+
+    def run_task(self) -> int:
+        stop_file = self.folder / STOP_FILE
+        signal.signal(signal.SIGUSR2, lambda *_: stop_file.touch())
+        environment = os.environ | {
+            "JOB_STOP_FILE": str(stop_file),
+            "RANK": os.environ["SLURM_PROCID"],
+            "LOCAL_RANK": os.environ["SLURM_LOCALID"],
+            "WORLD_SIZE": os.environ["SLURM_NTASKS"],
+            "LOCAL_WORLD_SIZE": str(self.settings["tasks_per_node"]),
+            # Below the range that the kernel hands out, and new for each attempt.
+            "MASTER_PORT": str(10_000 + (int(self.id) * 16 + self.attempt) % 20_000),
+        }
+        script = f"trap '' USR2; set -eo pipefail; {self.settings['shell_line']}"
+        code = subprocess.run(["bash", "-c", script], env=environment, check=False).returncode
+        code = 128 - code if code < 0 else code
+        # srun reports the highest code, which is that of the tasks it killed.
+        if code == GAVE_UP or (code == OUT_OF_MEMORY and self.settings["grows"]):
+            _verdict(self.folder, code).touch()
+        return code
+
+    def end(self, code: int) -> int:
+        if code == OUT_OF_MEMORY and self.settings["grows"]:
+            _verdict(self.folder, code).touch()
+        if code == 0 or read_verdict(self.folder):
+            return read_verdict(self.folder) or 0
+        if self._is_exhausted(self._fruitless_attempts()):
+            return code
+        # A job that was cancelled, preempted or timed out is Slurm's to deal with.
+        query = ["squeue", "--noheader", "--format=%T", f"--jobs={self.id}"]
+        for _ in range(10):
+            state = subprocess.run(query, capture_output=True, text=True, check=False)
+            if state.returncode == 0 and state.stdout.strip() != "RUNNING":
+                break
+            self._say(f"the tasks ended with code {code}; requeueing")
+            if not state.returncode and not subprocess.call(["scontrol", "requeue", self.id]):
+                time.sleep(60)  # Slurm ends this script.
+                break
+            time.sleep(5)
+        return code
+
+    def _progress(self) -> str:
+        return read_progress(Path(self.settings["progress_file"]))
+
+    def _fruitless_attempts(self) -> int:
+        """How many attempts in a row, up to the last one begun, have saved nothing."""
+        try:
+            state = json.loads((self.folder / "attempts.json").read_bytes())
+        except FileNotFoundError:
+            return 0
+        return int(state["fruitless_attempts"]) + 1 if state["progress"] == self._progress() else 0
+
+    def _is_exhausted(self, fruitless_attempts: int) -> bool:
+        if fruitless_attempts <= self.settings["retries_without_progress"]:
+            return False
+        self._say(f"giving up after {fruitless_attempts} attempts without progress")
+        return True
+
+    def _say(self, line: str) -> None:
+        sys.stdout.write(f"[{time.strftime('%F %T')}] job {self.id}: {line}\n")
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    this_job = Job(Path(__file__).parent)
+    if sys.argv[1] == "begin":
+        sys.exit(this_job.begin())
+    sys.exit(this_job.end(int(sys.argv[2])) if sys.argv[1] == "end" else this_job.run_task())

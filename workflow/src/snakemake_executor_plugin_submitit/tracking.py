@@ -1,0 +1,159 @@
+"""Follows one job from its submission, or from attaching to it, to its end."""
+
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from snakemake_executor_plugin_submitit import slurm, task
+from snakemake_executor_plugin_submitit.contract import Contract, Request
+from snakemake_executor_plugin_submitit.ledger import Ledger, Submission
+from snakemake_executor_plugin_submitit.submission import RefusedError, submit
+
+# How long accounting, a shared file system or an orphaned `sbatch` get to catch up.
+_GRACE_SECONDS = 20.0
+_FINAL_STATES = ("FAILED", "CANCELLED", "DEADLINE", "GAVE_UP")
+
+
+class TrackedJob:
+    def __init__(
+        self, title: str, request: Request, contract: Contract, say: Callable[[str], None]
+    ) -> None:
+        self.title, self.request, self.contract = title, request, contract
+        self.ledger = Ledger.open(contract.folder, title)
+        self.succeeded = False
+        self.failure: str | None = None
+        self.gave_up = False
+        self._say = say
+        self._was_seen = False
+        self._left_queue_at: float | None = None
+        self._fruitless_submissions = 0
+        self._progress = task.read_progress(contract.progress_file)
+        self._last_note = ""
+
+    @property
+    def is_in_slurm(self) -> bool:
+        return not self.has_ended and self.ledger.open_submission is not None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.succeeded or self.failure is not None
+
+    @property
+    def open_id(self) -> str | None:
+        submission = self.ledger.open_submission
+        return self.ledger.id_of(submission) if submission else None
+
+    def note(self, line: str) -> None:
+        if line != self._last_note:
+            self._last_note = line
+            self._say(f"{self.title}: {line}")
+
+    def fail(self, how: str) -> None:
+        self.failure = self.contract.explain_failure(how)
+
+    def see_in_queue(self, queued: slurm.QueuedJob) -> None:
+        self._left_queue_at = None
+        submission = self.ledger.open_submission or self._new_submission()
+        if submission.id != queued.id:
+            submission.id = queued.id
+            self.ledger.save()
+        if submission.identity != self.contract.identity:
+            self.note(f"Slurm job {queued.id} has outdated settings, and is replaced")
+            slurm.ask("scancel", queued.id)
+        elif not self._was_seen and queued.state != "COMPLETING":
+            self._was_seen = True
+            differs = submission.shell_line != self.request.shell_line
+            kept = "; it keeps the code and resources that it was submitted with" if differs else ""
+            self.note(f"attached to Slurm job {queued.id}{kept}")
+        elif "launch failed" in queued.reason.replace("_", " "):
+            # Slurm holds a job after a node failed to start it, and would hold it for ever.
+            self._count_attempt()
+            if self._fruitless_submissions <= self.contract.retries_without_progress:
+                slurm.ask("scontrol", "release", queued.id)
+            else:
+                slurm.ask("scancel", queued.id)
+        elif "held" in queued.reason.lower():
+            self.note(f"Slurm job {queued.id} is held ({queued.reason}); see `scontrol release`")
+
+    def see_outside_queue(self, accounted_states: Mapping[str, str]) -> None:
+        """Afterwards the job has ended, is still awaited, or is ready to be submitted."""
+        submission = self.ledger.open_submission
+        if self.contract.restore_outputs():
+            self.succeeded = True
+            self._close("COMPLETED")
+        elif submission and (state := self._end_state(submission, accounted_states)):
+            self._close(state)
+            # What ended before this run began is history: running again means trying again.
+            if self._was_seen:
+                self._judge(submission, state)
+
+    def submit(self) -> None:
+        submission = self._new_submission()
+        request = replace(self.request, mem_mb=submission.mem_mb, runtime=submission.runtime)
+        folder = self.ledger.folder_of(submission)
+        self.ledger.save()
+        try:
+            submission.id = submit(folder, self.ledger.job_name, request, self.contract)
+        except RefusedError:
+            shutil.rmtree(folder)
+            self.ledger.submissions.pop()
+            raise
+        finally:
+            self.ledger.save()
+        self._was_seen = True
+        self.note(f"submitted as Slurm job {submission.id}; log: {self.contract.log}")
+
+    def _new_submission(self) -> Submission:
+        mem_mb, runtime = self.request.mem_mb, self.request.runtime
+        earlier = self.ledger.submissions
+        if earlier and earlier[-1].identity == self.contract.identity:
+            last, limits = earlier[-1], self.contract
+            if limits.max_mem_mb:
+                wanted = last.mem_mb * (2 if last.end_state == "OUT_OF_MEMORY" else 1)
+                mem_mb = max(mem_mb, min(wanted, limits.max_mem_mb))
+            if limits.max_runtime:
+                wanted = last.runtime * (2 if last.end_state == "TIMEOUT" else 1)
+                runtime = max(runtime, min(wanted, limits.max_runtime))
+        identity, shell_line = self.contract.identity, self.request.shell_line
+        earlier.append(
+            Submission(len(earlier) + 1, identity, shell_line, time.time(), mem_mb, runtime)
+        )
+        return earlier[-1]
+
+    def _end_state(self, submission: Submission, accounted: Mapping[str, str]) -> str | None:
+        self._left_queue_at = self._left_queue_at or time.monotonic()
+        verdict = task.read_verdict(self.ledger.folder_of(submission))
+        state = accounted.get(self.open_id or "")
+        if verdict == task.GAVE_UP:
+            return "GAVE_UP"
+        if verdict == task.OUT_OF_MEMORY and state not in ("TIMEOUT", "CANCELLED", None):
+            return "OUT_OF_MEMORY"
+        if state and state not in slurm.UNFINISHED_STATES and state != "COMPLETED":
+            return state
+        if time.monotonic() - self._left_queue_at < _GRACE_SECONDS:
+            return None
+        return "OUT_OF_MEMORY" if verdict else state or "UNKNOWN"
+
+    def _close(self, state: str) -> None:
+        if submission := self.ledger.open_submission:
+            submission.id, submission.end_state = self.open_id, state
+            self._left_queue_at = None
+            self.ledger.save()
+
+    def _judge(self, submission: Submission, state: str) -> None:
+        self._count_attempt()
+        self.gave_up = state == "GAVE_UP"
+        how = f"Slurm job {submission.id} ended as {'FAILED' if self.gave_up else state}"
+        if state in _FINAL_STATES:
+            self.fail(how)
+        elif self._fruitless_submissions > self.contract.retries_without_progress:
+            self.fail(f"{how}, after {self._fruitless_submissions} submissions without progress")
+        else:
+            self.note(f"{how}; submitting it again")
+
+    def _count_attempt(self) -> None:
+        progress = task.read_progress(self.contract.progress_file)
+        is_fruitless = progress == self._progress
+        self._fruitless_submissions = self._fruitless_submissions + 1 if is_fruitless else 0
+        self._progress = progress
