@@ -6,7 +6,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(ENV)
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow test-image lint install
 
 demo: $(INSTALLED)
 	$(BIN)/manyt5 demo demo
@@ -16,6 +16,16 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadscope -m slow $(PYTEST_ARGS)
+
+# The worker's tests, on the versions in LUMI's image. IMAGE_PYTHON is a Python 3.12 of its own.
+IMAGE_PYTHON ?= $(VENV)/image/bin/python
+test-image: $(IMAGE_PYTHON)
+	$(IMAGE_PYTHON) -m pip install --quiet -r envs/lumi-image.txt pytest hypothesis psutil
+	PYTHONPATH="$(CURDIR)/workflow/src" $(IMAGE_PYTHON) -m pytest -m "not slow" \
+		tests/data tests/model tests/training tests/release $(PYTEST_ARGS)
+
+$(VENV)/image/bin/python:
+	python3.12 -m venv $(VENV)/image
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

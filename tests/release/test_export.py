@@ -119,7 +119,9 @@ def test_the_exported_tokenizer_equals_sentencepiece_on_real_text(campaign, real
     # The libraries may break a tie, such as "0" "00" against "00" "0", in different ways.
     differing = [(a, b) for a, b in zip(ids, original.encode(lines), strict=True) if a != b]
     assert len(differing) <= len(lines) / 100
-    assert all(sorted(a) == sorted(b) for a, b in differing)
+    for pair in differing:
+        one, other = (sum(map(original.get_score, each)) for each in pair)
+        assert one == pytest.approx(other, rel=1e-5)
 
 
 def test_an_export_whose_logits_differ_fails_and_leaves_no_model(trained, campaign, monkeypatch):

@@ -36,8 +36,8 @@ def test_the_dry_run_shows_every_job_with_real_resources(shipped):
     output = shipped.run("-n")
     assert job_counts(output) == dict.fromkeys(STAGES, 58)
     assert "TBD" not in output
-    training = re.search(r"rule train:.*?threads: 7\n +resources: ([^\n]*)", output, re.DOTALL)[1]
-    for resource in ("nodes=16", "gpus_per_node=8", "tasks_per_node=8", "partition=standard-g"):
+    training = re.search(r"rule train:.*?resources: ([^\n]*)", output, re.DOTALL)[1]
+    for resource in ("nodes=16", "gpus_per_node=8", "cpus_per_task=7", "partition=standard-g"):
         assert resource in training
     assert output.count("slurm_partition=small") == 4 * 58
     assert not shipped.results.exists()

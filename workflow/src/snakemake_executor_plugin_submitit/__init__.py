@@ -1,8 +1,7 @@
 """A Snakemake executor that submits shell lines through submitit, and attaches to them again.
 
 A rule gives it a `Contract` as `params.contract`, and these resources: `runtime`, `mem_mb`,
-`nodes`, `tasks_per_node`, `gpus_per_node`, `slurm_partition` and `slurm_account`. Its threads are
-the cores of one task.
+`nodes`, `tasks_per_node`, `cpus_per_task`, `gpus_per_node`, `slurm_partition` and `slurm_account`.
 """
 
 from snakemake_interface_executor_plugins.settings import CommonSettings

@@ -56,12 +56,14 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             account=job.resources.get("slurm_account") or None,
             nodes=job.resources.get("nodes", 1),
             tasks_per_node=job.resources.get("tasks_per_node", 1),
-            cores_per_task=job.threads,
+            cores_per_task=job.resources.get("cpus_per_task", job.threads),
             gpus_per_node=job.resources.get("gpus_per_node", 0),
             mem_mb=job.resources.mem_mb,
             runtime=job.resources.runtime,
         )
         for declared in map(Path, job.log):
+            declared.parent.mkdir(parents=True, exist_ok=True)
+            declared.unlink(missing_ok=True)
             declared.symlink_to(os.path.relpath(contract.log, declared.parent))
         title = f"{job.name}-{'.'.join(job.wildcards)}"
         tracked = TrackedJob(title, request, contract, self.logger.info)

@@ -1,5 +1,6 @@
 """Questions to Slurm, in options that versions 22.05 to 24.05 all accept."""
 
+import getpass
 import os
 import subprocess
 from collections.abc import Iterable
@@ -71,3 +72,8 @@ def allocations(ids: Iterable[str], timeout_seconds: float = _TIMEOUT_SECONDS) -
         for row in rows
         if len(row) == 5 and all(map(str.isdigit, row[2:]))
     ]
+
+
+def own_accounts() -> set[str]:
+    query = ("show", "associations", f"user={getpass.getuser()}", "format=account")
+    return set(ask("sacctmgr", "--noheader", "--parsable2", *query).lower().split())

@@ -38,6 +38,10 @@ class Results:
         return self.models / model / "hf"
 
     @property
+    def retired(self) -> Path:
+        return self.root / "retired"
+
+    @property
     def report(self) -> Path:
         return self.root / "report.html"
 

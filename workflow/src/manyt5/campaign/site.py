@@ -65,5 +65,8 @@ class Site(Strict):
     startup_timeout_seconds: Positive = 1_800.0
     hang_timeout_seconds: Positive = 600.0
 
+    def sbatch_flags(self) -> list[str]:
+        return [f"--{k}={v}" if v else f"--{k}" for k, v in self.sbatch_options.items()]
+
     def partition(self, name: str | None) -> Partition:
         return self.partitions.get(name or "default", Partition())

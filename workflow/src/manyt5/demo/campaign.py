@@ -37,6 +37,8 @@ def _corpus_file(grammar: Grammar) -> bytes:
     lines = []
     for number in range(_DOCUMENTS):
         text = " ".join(str(grammar.sentence(generator)) for _ in range(generator.randint(4, 12)))
+        # SentencePiece learns a word as one piece only if different things follow it.
+        text = " ".join(text.split()[: -generator.randint(1, 6)]) + "..."
         lines.append(json.dumps({"id": f"synthetic-{number}", "text": text}, ensure_ascii=False))
     return zstandard.compress("\n".join([*lines, ""]).encode())
 

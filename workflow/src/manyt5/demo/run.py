@@ -31,6 +31,7 @@ def run_demo(folder: Path) -> None:
 def _show_blanks(export: Path, grammar: Grammar) -> None:
     import transformers
 
+    transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(export)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(export)

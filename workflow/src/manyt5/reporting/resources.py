@@ -19,9 +19,9 @@ _LOCAL_SECONDS_FOR_ALL_CORES = 5.0
 
 @dataclass(frozen=True)
 class Resources:
-    """The names are Snakemake's: `runtime` is in minutes, and `threads` are one task's cores."""
+    """The names are those of Snakemake's resources, where `runtime` is in minutes."""
 
-    threads: int
+    cpus_per_task: int
     mem_mb: int
     runtime: int
     slurm_partition: str
@@ -41,7 +41,7 @@ def resources_of(spec: Spec, forecast: Forecast) -> Resources:
         cores = usable_cores() if demand.core_seconds > _LOCAL_SECONDS_FOR_ALL_CORES else 1
     minutes = _START_UP_MINUTES + _CPU_TIME_MARGIN * 60 * demand.hours
     return Resources(
-        threads=cores,
+        cpus_per_task=cores,
         mem_mb=math.ceil(1024 * demand.memory_gib),
         runtime=min(math.ceil(minutes), partition.max_minutes),
         slurm_partition=site.cpu_partition or "",
@@ -55,7 +55,7 @@ def _training_resources(spec: TrainSpec, forecast: Forecast) -> Resources:
     needed = _START_UP_MINUTES + _TRAINING_TIME_MARGIN * 60 * model.wall_hours * model.share_left
     limit = site.partition(site.gpu_partition).minutes_on(model.nodes)
     return Resources(
-        threads=hardware.cores_per_device * (ranks if is_local else 1),
+        cpus_per_task=hardware.cores_per_device * (ranks if is_local else 1),
         mem_mb=math.ceil(1024 * site.host_memory_gib_per_device * ranks),
         runtime=site.train_minutes or min(math.ceil(needed + site.stop_margin_minutes), limit),
         slurm_partition=site.gpu_partition or "",
@@ -70,7 +70,10 @@ def _exceeded_limits(resources: Resources, partition: Partition) -> list[str]:
     asked_and_allowed = {
         "nodes": (resources.nodes, partition.max_nodes),
         "minutes": (resources.runtime, partition.minutes_on(resources.nodes)),
-        "cores a node": (resources.threads * resources.tasks_per_node, partition.cores_per_node),
+        "cores a node": (
+            resources.cpus_per_task * resources.tasks_per_node,
+            partition.cores_per_node,
+        ),
         "GiB a node": (resources.mem_mb / 1024, partition.memory_gib_per_node),
     }
     return [

@@ -3,8 +3,9 @@
 import shutil
 
 from manyt5.campaign.errors import UserError
+from manyt5.campaign.failures import CANCELLED_CAUSE
 from manyt5.campaign.hardware import usable_cores
-from manyt5.campaign.paths import LOCK, MANIFEST, RECORD
+from manyt5.campaign.paths import CANCELLED, LOCK, MANIFEST, RECORD
 from manyt5.campaign.progress import say
 from manyt5.campaign.records import Outcome, Record, started_trainings
 from manyt5.campaign.specs import ExportSpec, ShardSpec, TokenizerSpec, TokenizeSpec
@@ -17,6 +18,8 @@ def run_cpu_stage(spec: CpuSpec, cores: int) -> int:
     with stage_lock(spec):
         if spec.publish_if_finished():
             return 0
+        if (spec.folder / CANCELLED).exists():
+            raise UserError(CANCELLED_CAUSE)
         record = _begin(spec)
         outcome = _work(spec, min(cores, usable_cores()))
         record.finish(spec.folder, outcome)

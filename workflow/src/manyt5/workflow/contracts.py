@@ -1,9 +1,10 @@
 """What the executor plugin is told about each job."""
 
+from contextlib import suppress
 from functools import partial
 
-from manyt5.campaign.failures import CANCELLED_CAUSE, note_failure, read_failure
-from manyt5.campaign.paths import CANCELLED, PROGRESS
+from manyt5.campaign.failures import note_failure, read_failure
+from manyt5.campaign.paths import PROGRESS
 from manyt5.campaign.site import Site
 from manyt5.campaign.specs import Spec, TrainSpec
 from manyt5.reporting.resources import Resources
@@ -25,7 +26,7 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
         progress_file=spec.folder / PROGRESS,
         retries_without_progress=site.retries_without_progress,
         restore_outputs=spec.publish_if_finished,
-        objection=partial(_objection, spec),
+        objection=partial(read_failure, spec.folder, only_final=True),
         explain_failure=partial(_explain_failure, spec),
         stop_margin_seconds=round(60 * min(site.stop_margin_minutes, resources.runtime / 4)),
         max_mem_mb=None if is_training else max_mem_mb,
@@ -36,12 +37,11 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
     )
 
 
-def _objection(spec: Spec) -> str | None:
-    return CANCELLED_CAUSE if (spec.folder / CANCELLED).exists() else None
-
-
 def _explain_failure(spec: Spec, how_it_ended: str) -> str:
+    if cause := read_failure(spec.folder, only_final=True):
+        return cause
     noted = read_failure(spec.folder)
-    cause = _objection(spec) or (f"{noted} ({how_it_ended})" if noted else how_it_ended)
-    note_failure(spec.folder, cause)
+    cause = f"{noted} ({how_it_ended})" if noted else how_it_ended
+    with suppress(OSError):  # The cause may well be a full disk.
+        note_failure(spec.folder, cause, is_final=True)
     return cause

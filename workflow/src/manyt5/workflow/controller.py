@@ -16,6 +16,7 @@ from manyt5.campaign.failures import read_failure
 from manyt5.campaign.profiles import remember_profile
 from manyt5.campaign.specs import Spec
 from manyt5.campaign.stages import Graph, Stage
+from manyt5.campaign.table import TABLE_FILE
 from manyt5.campaign.yaml_files import Source
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import Resources
@@ -42,6 +43,11 @@ def _pending_outputs(stages: Iterable[Stage[Spec]]) -> list[str]:
     return [str(stage.output) for stage in stages if stage.is_pending]
 
 
+def _target_inputs(stages: Iterable[Stage[Spec]]) -> list[str]:
+    """Never empty: Snakemake would run a rule with no input every time."""
+    return _pending_outputs(stages) or [str(TABLE_FILE)]
+
+
 class Controller:
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
@@ -61,7 +67,7 @@ class Controller:
         self._site = self._campaign.config.site
         self.results = self._campaign.results.root
         self.latest_log = self._campaign.results.latest_log
-        snapshot = Snapshot(self._campaign.results.control / "code")
+        snapshot = Snapshot(self._campaign.results)
         self._stages: dict[tuple[str, str], Stage[Spec]] = {
             (stage.spec.rule, stage.spec.label): stage for stage in self._graph.stages
         }
@@ -78,17 +84,17 @@ class Controller:
         return "|".join(map(re.escape, self._graph.models)) or "(?!)"
 
     def pending_token_stores(self) -> list[str]:
-        return _pending_outputs(self._graph.needed_token_stores)
+        return _target_inputs(self._graph.needed_token_stores)
 
     def pending_exports(self) -> list[str]:
-        return _pending_outputs(self._graph.exports)
+        return _target_inputs(self._graph.exports)
 
     def path_targets(self) -> dict[str, list[str]]:
         """Result paths that were asked for, with the outputs that each still waits for."""
         with _without_traceback():
             behind = {t: stages_behind(t, self._graph) for t in self._invocation.targets}
             return {
-                target: _pending_outputs(stages)
+                target: _target_inputs(stages)
                 for target, stages in behind.items()
                 if stages is not None and not self._workflow.is_rule(target)
             }
@@ -104,7 +110,11 @@ class Controller:
         return inputs
 
     def threads(self, rule: str) -> Callable[[Any], int]:
-        return lambda wildcards: self._job(rule, wildcards).resources.threads
+        """Snakemake caps threads at its own cores, which says nothing about a Slurm node."""
+        is_local = self._site.scheduler == "local"
+        return lambda wildcards: (
+            self._job(rule, wildcards).resources.cpus_per_task if is_local else 1
+        )
 
     def resources(self, rule: str) -> dict[str, Any]:
         def getter(name: str) -> Callable[[Any], Any]:
@@ -112,16 +122,16 @@ class Controller:
 
         if self._site.scheduler == "local":
             return {"local_gpu_sets": getter("local_gpu_sets")}
-        names = {field.name for field in fields(Resources)} - {"threads", "local_gpu_sets"}
+        names = {field.name for field in fields(Resources)} - {"local_gpu_sets"}
         return {name: getter(name) for name in sorted(names)} | {
             "slurm_account": self._site.account or ""
         }
 
-    def command(self, rule: str) -> Callable[[Any, int], str]:
-        def shell_line(wildcards: Any, threads: int) -> str:
+    def command(self, rule: str) -> Callable[[Any, int, Any], str]:
+        def shell_line(wildcards: Any, threads: int, resources: Any) -> str:
             job = self._job(rule, wildcards)
             if self._site.scheduler != "local":
-                return job.shell_line(threads)
+                return job.shell_line(resources.cpus_per_task)
             latest = self.latest_log(rule, job.spec.label)
             return shown_and_logged(job.shell_line(threads), [job.log, latest])
 

@@ -1,6 +1,7 @@
 """Each pending stage as a job: its spec file, shell line and resources."""
 
 import hashlib
+import os
 from functools import cached_property
 from pathlib import Path
 
@@ -10,8 +11,11 @@ from manyt5.campaign.paths import CANCELLED
 from manyt5.campaign.specs import Spec
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import Resources, resources_of
-from manyt5.workflow.shell import overlay_arguments, python_line
+from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
+
+# Set when the controller's own job has requeued itself, and no person has asked for this run.
+RENEWED_VARIABLE = "MANYT5_CONTROLLER_RENEWED"
 
 
 class Job:
@@ -34,18 +38,14 @@ class Job:
         return folder / f"spec-{hashlib.sha256(self._spec_json).hexdigest()[:12]}.json"
 
     def shell_line(self, cores: int) -> str:
-        site = self._forecast.site
-        # "./" keeps a path that begins with a dash from being read as an option.
-        paths = [
-            f"{'' if p.is_absolute() else './'}{p}" for p in (self._snapshot.path, self._spec_file)
-        ]
-        return python_line(site, [*paths, "--cores", str(cores), *overlay_arguments(site)])
+        return worker_line(self._forecast.site, self._snapshot.path, self._spec_file, cores)
 
     def prepare(self) -> None:
-        """Running again means trying again, so earlier failures and cancellations are cleared."""
         self._snapshot.write()
         if not self._spec_file.exists():
             write_atomically(self._spec_file, self._spec_json)
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        clear_failure(self.spec.folder)
-        (self.spec.folder / CANCELLED).unlink(missing_ok=True)
+        if not os.environ.get(RENEWED_VARIABLE):
+            # Running again means trying again.
+            clear_failure(self.spec.folder)
+            (self.spec.folder / CANCELLED).unlink(missing_ok=True)

@@ -18,7 +18,8 @@ def problems_before_running(specs: Sequence[Spec], forecast: Forecast) -> list[s
     return [
         *corpus_problems(specs),
         *account_problems(forecast.site),
-        *software_problems(forecast.site),
+        *slurm_problems(forecast.site),
+        *container_problems(forecast.site),
         *limit_problems(specs, forecast),
         *space_problems(specs, forecast),
     ]
@@ -65,9 +66,12 @@ def account_problems(site: Site) -> Iterator[str]:
         )
 
 
-def software_problems(site: Site) -> Iterator[str]:
+def slurm_problems(site: Site) -> Iterator[str]:
     if site.scheduler == "slurm" and not all(map(shutil.which, ["sbatch", "squeue", "srun"])):
         yield "Slurm's commands are not on the PATH; run on a login node, or use profiles/local"
+
+
+def container_problems(site: Site) -> Iterator[str]:
     if site.container and "://" not in site.container and not Path(site.container).exists():
         yield (
             f"the container {site.container} does not exist; set `container` under `site` to "

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from manyt5.campaign.site import Site
 
-_OVERLAY_MOUNT = "/user-software"
+OVERLAY_MOUNT = "/user-software"
 
 
 def _preparations(site: Site) -> list[str]:
@@ -39,14 +39,17 @@ def python_line(site: Site, arguments: Sequence[str]) -> str:
     if site.container:
         binds = list(site.container_binds)
         if overlay := overlay_of(site):
-            binds.append(f"{overlay}:{_OVERLAY_MOUNT}:image-src=/")
+            binds.append(f"{overlay}:{OVERLAY_MOUNT}:image-src=/")
         options = [word for bind in binds for word in ("--bind", bind)]
         command = [*site.container_command, *options, site.container, *command]
     return " && ".join([*_preparations(site), shlex.join(command)])
 
 
-def overlay_arguments(site: Site) -> list[str]:
-    return ["--overlay", _OVERLAY_MOUNT] if overlay_of(site) else []
+def worker_line(site: Site, snapshot: Path, spec_file: Path, cores: int) -> str:
+    # "./" keeps a path that begins with a dash from being read as an option.
+    paths = [str(path) if path.is_absolute() else f"./{path}" for path in (snapshot, spec_file)]
+    overlay = ["--overlay", OVERLAY_MOUNT] if overlay_of(site) else []
+    return python_line(site, [*paths, "--cores", str(cores), *overlay])
 
 
 def shown_and_logged(line: str, logs: Sequence[Path]) -> str:

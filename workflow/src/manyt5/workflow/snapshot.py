@@ -6,16 +6,16 @@ One file also spares Lustre the thousands of small reads that many ranks' import
 import hashlib
 import io
 import zipfile
-from pathlib import Path
 
 from manyt5.campaign.assets import PACKAGE
 from manyt5.campaign.files import write_atomically
+from manyt5.campaign.paths import Results
 
 _LOGIN_NODE_ONLY = ("assets", "cli", "demo", "reporting", "workflow")
 
 
 class Snapshot:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, results: Results) -> None:
         sources = {
             f"manyt5/{path.relative_to(PACKAGE).as_posix()}": path.read_bytes()
             for path in sorted(PACKAGE.rglob("*.py"))
@@ -27,7 +27,8 @@ class Snapshot:
             for name, source in sources.items():
                 archive.writestr(zipfile.ZipInfo(name), source)
         self._content = content.getvalue()
-        self.path = folder / f"manyt5-{hashlib.sha256(self._content).hexdigest()[:12]}.pyz"
+        digest = hashlib.sha256(self._content).hexdigest()[:12]
+        self.path = results.control / "code" / f"manyt5-{digest}.pyz"
 
     def write(self) -> None:
         if not self.path.exists():

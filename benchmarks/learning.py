@@ -1,0 +1,55 @@
+"""Shows that an exported campaign's models learnt more than how common each token is.
+
+Run it in a campaign's folder, after training: python learning.py [MODEL...]
+"""
+
+import argparse
+import math
+
+import numpy as np
+
+from manyt5.campaign.campaign import Campaign, load_campaign
+from manyt5.campaign.history import read_metrics
+from manyt5.campaign.profiles import find_profile
+from manyt5.campaign.records import Record
+from manyt5.data.batches import Examples, open_store
+
+
+def compare(campaign: Campaign, name: str) -> str:
+    settings, training = campaign.models[name].settings, campaign.started[name]
+    vocab_size = training.settled["run"]["vocab_size"]
+    folder = campaign.results.tokens(name, name)
+    record = Record.read(folder)
+    assert record and record.manifest
+    store = open_store(folder, record.manifest, "train")
+    counts = np.bincount(store.read([0], store.tokens)[0], minlength=vocab_size)
+    seen = counts[counts > 0] / counts.sum()
+
+    examples = Examples({name: (folder, record.manifest)}, {name: 1}, settings.spans, vocab_size, 1)
+    chosen = examples.validation_examples(settings.validation_sequences)
+    targets = examples.validation_batch(chosen).targets[:, :-1]
+    hidden = targets[targets < vocab_size - settings.spans.sentinels]
+    smoothed = (counts + 0.5) / (counts + 0.5).sum()
+
+    rows = read_metrics(campaign.results.train(name))
+    figures = [
+        math.log(vocab_size),
+        rows[0]["loss"],
+        -(seen * np.log(seen)).sum(),
+        -np.log(smoothed[hidden]).mean(),
+        [row["validation_text_loss"] for row in rows if "validation_text_loss" in row][-1],
+    ]
+    return f"| {name} | {len(hidden):,} | " + " | ".join(f"{x:.2f}" for x in figures) + " |"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help="monolingual models; default: all")
+    names = parser.parse_args().models
+    loaded = load_campaign(find_profile(None))
+    print(
+        "| Model | Masked tokens | ln(vocabulary) | First loss | Unigram entropy "
+        "| Unigram loss on the masked tokens | Model's loss on them |\n|---|" + "--:|" * 6
+    )
+    for model in names or loaded.models:
+        print(compare(loaded, model))

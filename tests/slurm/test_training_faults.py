@@ -1,0 +1,131 @@
+"""A real training on two nodes ends with an undisturbed one's weights, whatever strikes it."""
+
+import shutil
+import signal
+
+import pytest
+
+from support import runs
+from support.campaigns import Campaign
+from support.cluster import ACCOUNT
+from support.runs import MODEL
+from support.waiting import wait_for
+
+pytestmark = pytest.mark.slurm
+TARGET = f"results/models/{MODEL}/train"
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    with Campaign(tmp_path_factory.mktemp("undisturbed")) as campaign:
+        return runs.undisturbed(campaign, ranks=2)
+
+
+def start(cluster, campaign, **site):
+    """The controller and the job's id, once a checkpoint is there."""
+    controller = runs.prepare(cluster.host(campaign, **site), nodes=2).start(TARGET)
+    controller.wait_until(runs.has_saved(campaign), "a checkpoint", pause=0.02)
+    (job,) = cluster.queue(campaign)
+    return controller, job
+
+
+def assert_undisturbed(cluster, campaign, expected, starts):
+    wait_for(lambda: not cluster.queue(campaign), "the job's end", seconds=600, pause=1)
+    assert runs.outcome(campaign) == expected, campaign.log("train", MODEL)
+    assert len(cluster.jobs(campaign)) == 1
+    assert runs.starts(campaign) == starts
+
+
+def test_the_next_controller_attaches(cluster, campaign, expected):
+    killed, job = start(cluster, campaign)
+    with runs.paused(campaign):
+        killed.kill()
+        shutil.rmtree(campaign.folder / ".snakemake")
+        interrupted = campaign.start(TARGET, "--forceall")
+        interrupted.wait_for_output(f"attached to Slurm job {job}")
+        interrupted.press_ctrl_c()
+        assert "Submitted jobs go on" in interrupted.finish(succeeds=False)
+        last = campaign.start(TARGET)
+        last.wait_for_output(f"attached to Slurm job {job}")
+    last.finish()
+    assert_undisturbed(cluster, campaign, expected, starts=1)
+
+
+def test_the_time_limit_signal_saves_and_requeues_with_no_controller(cluster, campaign, expected):
+    controller, job = start(cluster, campaign, retries_without_progress=0)
+    with runs.paused(campaign):
+        controller.kill()
+        cluster.ask("scancel", "--signal=USR2", job)
+        wait_for(lambda: any(campaign.results.glob(".manyt5/jobs/*/*/*/stop")), "the signal")
+    assert_undisturbed(cluster, campaign, expected, starts=2)
+    log = campaign.log("train", MODEL)
+    stopped_at = int(log.partition("stopped on request at step ")[2].split()[0])
+    assert f"steps {stopped_at + 1} to" in log
+    assert "Nothing to be done" in campaign.run(TARGET)
+
+
+def test_a_killed_rank(cluster, campaign, expected):
+    controller, _ = start(cluster, campaign)
+    campaign.ranks()[-1].kill()
+    controller.finish()
+    assert_undisturbed(cluster, campaign, expected, starts=2)
+
+
+@pytest.mark.slow
+def test_a_hung_rank(cluster, campaign, expected):
+    controller, _ = start(cluster, campaign, hang_timeout_seconds=10)
+    campaign.ranks()[-1].send_signal(signal.SIGSTOP)
+    controller.finish()
+    assert_undisturbed(cluster, campaign, expected, starts=2)
+    for rank in (0, 1):
+        assert f"stack trace of rank {rank}" in campaign.log("train", MODEL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("node", ["nid005001", "nid005002"])
+def test_a_node_crash(cluster, campaign, expected, node):
+    controller, job = start(cluster, campaign)
+    cluster.script("node-kill", node)
+    try:
+        wait_for(lambda: cluster.queue(campaign).get(job) != "RUNNING", "Slurm to notice", pause=1)
+    finally:
+        cluster.script("node-start", node)
+    controller.finish()
+    assert_undisturbed(cluster, campaign, expected, starts=2)
+
+
+@pytest.mark.slow
+def test_preemption(cluster, campaign, expected, tmp_path):
+    controller, job = start(cluster, campaign)
+    with runs.paused(campaign):
+        urgent = ("--qos=urgent", "--partition=standard-g", "--nodes=2", f"--account={ACCOUNT}")
+        cluster.ask("sbatch", *urgent, f"--chdir={tmp_path}", "--time=1", "--wrap=true")
+        wait_for(lambda: cluster.queue(campaign)[job] != "RUNNING", "the preemption")
+    controller.finish()
+    assert_undisturbed(cluster, campaign, expected, starts=2)
+
+
+@pytest.mark.slow
+def test_a_real_time_limit_and_then_cancelling(cluster, campaign):
+    cluster.host(campaign, train_minutes=2, retries_without_progress=0)
+    controller = runs.prepare(campaign, steps=10**6, checkpoint_every_steps=None).start(TARGET)
+    controller.wait_until(lambda: runs.starts(campaign) == 1, "the start")
+    controller.kill()
+    wait_for(lambda: runs.starts(campaign) == 2, "the second segment", seconds=400, pause=1)
+    assert "Stopped" in campaign.manyt5("cancel")
+    assert campaign.log("train", MODEL).count("stopped on request") == 2
+    assert not cluster.queue(campaign)
+    steps = list(campaign.metrics(MODEL))
+    assert steps == list(range(1, campaign.checkpoints(MODEL).steps()[-1] + 1))
+    assert len(cluster.jobs(campaign)) == 1
+
+
+@pytest.mark.slow
+def test_a_run_resumes_on_fewer_nodes(cluster, campaign, expected):
+    controller, _ = start(cluster, campaign)
+    with runs.paused(campaign):
+        campaign.manyt5("cancel", MODEL, "--no-wait")
+    assert "cancelled by" in controller.finish(succeeds=False)
+    campaign.configure(nodes=1).run(TARGET)
+    assert set(campaign.metrics(MODEL, "world_size").values()) == {1, 2}
+    assert campaign.metrics(MODEL) == pytest.approx(expected[1], abs=2e-3)

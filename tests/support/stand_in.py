@@ -1,0 +1,65 @@
+"""Stands in for the site's Python where a test is about Slurm, and not about training.
+
+$STAND_IN names what it does: see `main`.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.files import write_json
+from manyt5.campaign.records import Outcome, Record
+from manyt5.campaign.specs import read_spec
+from manyt5.training.start import settle_run
+from manyt5.worker.exits import exit_code_of
+
+
+def install(campaign, behaviour):
+    script = campaign.folder / "stand-in"
+    script.write_text(
+        f'#!/bin/sh\nSTAND_IN={behaviour} exec "{sys.executable}" "{__file__}" "$@"\n'
+    )
+    script.chmod(0o755)
+    return campaign.configure(site={"python": str(script)})
+
+
+def trainings(campaign, *codes):
+    """Prepares the languages, and gives the targets that train them."""
+    campaign.languages(*codes, documents=30).run_stages()
+    return [f"results/models/{code}/train" for code in codes]
+
+
+def pretend_to_train(spec):
+    with Path("trained.txt").open("a") as file:
+        file.write(f"{spec.model}\n")
+    if spec.model == "bad_Latn":
+        raise UserError("this language cannot be trained")
+    settle_run(spec)
+    while Path("hold").exists():
+        time.sleep(0.2)
+    if spec.site_proof:
+        write_json(spec.site_proof, {})
+    Record.read(spec.folder).finish(spec.folder, Outcome("", {}, []))
+    return 0
+
+
+def main(behaviour, arguments):
+    spec = read_spec(Path(arguments[1]))
+    if behaviour == "train":
+        return exit_code_of(spec, lambda: pretend_to_train(spec))
+    if behaviour == "crash":
+        return 1
+    if behaviour == "need-4-gib" and int(os.environ["SLURM_MEM_PER_NODE"]) < 4096:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if behaviour == "need-2-minutes":
+        limit = subprocess.check_output(["squeue", "-h", "-o%l", "-j", os.environ["SLURM_JOB_ID"]])
+        time.sleep(600 if limit.strip() == b"1:00" else 0)
+    return subprocess.call([sys.executable, *arguments])
+
+
+if __name__ == "__main__":
+    sys.exit(main(os.environ["STAND_IN"], sys.argv[1:]))

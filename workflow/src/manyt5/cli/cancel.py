@@ -1,0 +1,43 @@
+"""`manyt5 cancel`: trainings save and stop, and other jobs are ended."""
+
+import time
+
+from manyt5.campaign.files import write_atomically
+from manyt5.campaign.paths import CANCELLED, Results
+from manyt5.cli.job_folders import check_model_name, in_slurm, known_jobs
+from manyt5.cli.submit import queued_controller
+from snakemake_executor_plugin_submitit import slurm
+
+_POLL_SECONDS = 2.0
+
+
+def cancel(results: Results, model: str | None, waits: bool) -> None:
+    """A model's shards are left to finish, since other models may share them."""
+    jobs = known_jobs(results)
+    if model:
+        check_model_name(model, (job.model for job in jobs if job.model), "model with jobs")
+    jobs = [j for j in jobs if model in (None, j.model) and not j.spec.finished_manifest()]
+    # Running jobs see the mark and stop, and a live controller no longer submits the others.
+    for job in jobs:
+        write_atomically(job.spec.folder / CANCELLED, b"")
+    if model is None and (controller := queued_controller(results)):
+        slurm.ask("scancel", controller.id)
+
+    announced: set[str] = set()
+    while True:
+        queued = in_slurm(jobs)
+        for job in jobs:
+            entry = queued.get(job.title)
+            if entry and (job.spec.rule != "train" or entry.state not in ("RUNNING", "COMPLETING")):
+                slurm.ask("scancel", entry.id)
+        active = {job.title for job in jobs if job.title in queued or job.holds_its_folder}
+        for title in sorted(active - announced):
+            print(f"Stopping {title}", flush=True)
+        announced |= active
+        if not active or not waits:
+            break
+        time.sleep(_POLL_SECONDS)
+    if not announced:
+        print("No job was running.")
+    elif not active:
+        print("Stopped. Run snakemake again to go on.")

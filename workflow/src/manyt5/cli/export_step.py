@@ -1,0 +1,45 @@
+"""`manyt5 export`: any kept checkpoint as a Hugging Face model, made on this machine."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.campaign.checkpoint_folders import CheckpointFolders
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.records import fingerprint
+from manyt5.campaign.specs import ExportSpec
+from manyt5.cli.job_folders import check_model_name
+from manyt5.workflow.shell import worker_line
+from manyt5.workflow.snapshot import Snapshot
+
+_CORES = 4
+
+
+def export_step(campaign: Campaign, model: str, step: int | None, best: bool) -> None:
+    check_model_name(model, campaign.started, "started training")
+    checkpoints = CheckpointFolders(campaign.results.train(model))
+    steps = checkpoints.steps()
+    if step is not None and best:
+        raise UserError("--step and --best are alternatives; give one of them")
+    if step is None:
+        step = checkpoints.best_step() if best else max(steps, default=None)
+    if step not in steps:
+        kept = ", ".join(map(str, steps)) or "none"
+        raise UserError(f"{model} has no such checkpoint; the steps that are kept are: {kept}")
+    spec = ExportSpec(
+        results_root=campaign.results.root,
+        identity={"training": fingerprint(campaign.started[model].identity)},
+        model=model,
+        language_names={code: each.row.name for code, each in campaign.languages.items()},
+        step=step,
+    )
+    snapshot = Snapshot(campaign.results)
+    snapshot.write()
+    with tempfile.TemporaryDirectory(dir=campaign.results.control) as folder:
+        spec_file = Path(folder, "spec.json")
+        spec_file.write_text(spec.model_dump_json())
+        line = worker_line(campaign.config.site, snapshot.path, spec_file, _CORES)
+        if subprocess.call(["bash", "-c", line]):
+            raise UserError(f"step {step} of {model} was not exported; the cause is above")
+    print(spec.folder)

@@ -1,0 +1,33 @@
+"""`manyt5 retrain`: moves a model's run aside, so that the next run trains it anew."""
+
+import time
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.paths import Results
+from manyt5.cli.job_folders import check_model_name, in_slurm, known_jobs
+
+
+def retrain(results: Results, model: str) -> None:
+    trained = (
+        path.parent.name for part in ("train", "hf") for path in results.models.glob(f"*/{part}")
+    )
+    check_model_name(model, trained, "training")
+    jobs = [job for job in known_jobs(results) if job.model == model]
+    queued = in_slurm(jobs)
+    if running := [job.title for job in jobs if job.title in queued or job.holds_its_folder]:
+        raise UserError(f"{running[0]} is still running; run `manyt5 cancel {model}` first")
+
+    aside = results.retired / f"{model}-{time.strftime('%Y%m%d-%H%M%S')}"
+    while aside.exists():
+        aside = aside.with_name(f"{aside.name}+")
+    aside.mkdir(parents=True)
+    # The training goes last: whatever a kill leaves behind then still belongs to it.
+    moves = {path: path.name for path in (results.models / model).glob("hf*")}
+    for rule in ("export", "train"):
+        moves[results.job_folder(rule, model)] = f"{rule}-job"
+        moves[results.log(rule, model)] = f"{rule}.log"
+    moves[results.train(model)] = "train"
+    for path, name in moves.items():
+        if path.exists():
+            path.rename(aside / name)
+    print(f"Moved the run of {model} to {aside}. The next snakemake run trains it anew.")

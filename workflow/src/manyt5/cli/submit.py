@@ -1,0 +1,89 @@
+"""`manyt5 submit`: the controller as a small Slurm job that renews itself."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.files import write_atomically
+from manyt5.campaign.paths import Results
+from manyt5.workflow.jobs import RENEWED_VARIABLE
+from snakemake_executor_plugin_submitit import slurm
+from snakemake_executor_plugin_submitit.ledger import Ledger
+from snakemake_executor_plugin_submitit.submission import (
+    drop_inherited_slurm_variables,
+    slurm_file_pattern,
+)
+
+_SCRIPT = """\
+#!/bin/bash
+# Jobs outlive the controller, so before the time limit it is simply ended and started again.
+{exports}
+export {renewed}="${{SLURM_RESTART_COUNT:-}}"
+renew() {{
+    kill -KILL "$controller"
+    for _ in {{1..20}}; do scontrol requeue "$SLURM_JOB_ID" && sleep 60; sleep 5; done
+}}
+trap renew USR2
+{command} &
+controller=$!
+wait "$controller"
+"""
+
+
+def _folder(results: Results) -> Path:
+    return results.control / "controller"
+
+
+def _job_name(results: Results) -> str:
+    return Ledger.open(_folder(results), "controller").job_name
+
+
+def queued_controller(results: Results) -> slurm.QueuedJob | None:
+    if not _folder(results).exists() or not shutil.which("squeue"):
+        return None
+    return next((job for job in slurm.queued_jobs() if job.name == _job_name(results)), None)
+
+
+def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) -> None:
+    site, results = campaign.config.site, campaign.results
+    if site.scheduler != "slurm":
+        raise UserError(f"{campaign.profile} has no Slurm to submit to; give --profile")
+    if queued := queued_controller(results):
+        raise UserError(f"this campaign's controller is already Slurm job {queued.id}")
+    command = [sys.executable, "-m", "snakemake", "--profile", str(campaign.profile)]
+    account = os.environ.get("SBATCH_ACCOUNT")
+    script = _SCRIPT.format(
+        exports=f"export SBATCH_ACCOUNT={shlex.quote(account)}" if account else "",
+        renewed=RENEWED_VARIABLE,
+        command=shlex.join([*command, *snakemake_arguments]),
+    )
+    write_atomically(_folder(results) / "controller.sh", script.encode())
+    log = results.root / "logs/controller.log"
+    log.parent.mkdir(exist_ok=True)
+    minutes = site.partition(site.cpu_partition).max_minutes
+    options = {
+        "job-name": _job_name(results),
+        "account": site.account,
+        "partition": site.cpu_partition,
+        "time": minutes,
+        "ntasks": 1,
+        "mem": "2G",
+        "signal": f"B:USR2@{min(300, 15 * minutes)}",
+        "dependency": "singleton",
+        "output": slurm_file_pattern(log.resolve()),
+        "open-mode": "append",
+    }
+    flags = [f"--{name}={value}" for name, value in options.items() if value]
+    flags += site.sbatch_flags()
+    drop_inherited_slurm_variables()
+    script_path = str((_folder(results) / "controller.sh").resolve())
+    try:
+        job_id = slurm.ask("sbatch", "--parsable", "--requeue", *flags, script_path).strip()
+    except slurm.NoAnswerError as error:
+        raise UserError(f"Slurm did not take the controller's job: {error}") from None
+    print(f"The controller is Slurm job {job_id}; its log is {log}")
