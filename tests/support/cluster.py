@@ -56,9 +56,10 @@ class Cluster:
         overrides = {"account": ACCOUNT, "container": None, "modules": [], "devices_per_node": 1}
         return campaign.configure(site=overrides | site)
 
-    def queue(self, campaign=None, rule=""):
+    def queue(self, campaign=None, rule="", states=None):
         """Job ids with their states."""
-        lines = self.ask("squeue", "--noheader", "--format=%i|%T|%j|%Z").splitlines()
+        which = [f"--states={states}"] if states else []
+        lines = self.ask("squeue", "--noheader", "--format=%i|%T|%j|%Z", *which).splitlines()
         return {
             id_: state
             for id_, state, name, folder in (line.split("|", 3) for line in lines)
@@ -66,15 +67,20 @@ class Cluster:
         }
 
     def jobs(self, campaign, rule=""):
-        """All the campaign's jobs, as accounting has them."""
+        """All the campaign's jobs, once accounting has caught up with the scheduler."""
         columns = ["JobID", "JobName", "State", "Partition", "NNodes", "ReqMem", "TimelimitRaw"]
         columns += ["Account", "AllocTRES", "WorkDir"]
         query = ("sacct", "-X", "-n", "-P", "--noconvert", "-S", "2020-01-01", "-E", "now+1days")
-        lines = self.ask(*query, f"--format={','.join(columns)}").splitlines()
-        rows = [
-            dict(zip(columns, line.split("|", len(columns) - 1), strict=True)) for line in lines
-        ]
-        own = (row for row in rows if row["WorkDir"] == str(campaign.folder))
+
+        def caught_up():
+            recent = self.queue(campaign, states="all")
+            lines = self.ask(*query, f"--format={','.join(columns)}").splitlines()
+            rows = [dict(zip(columns, line.split("|"), strict=True)) for line in lines]
+            own = [r for r in rows if r["JobID"] in recent or r["WorkDir"] == str(campaign.folder)]
+            states = {row["JobID"]: row["State"].split()[0] for row in own}
+            return recent.items() <= states.items() and [own]
+
+        (own,) = wait_for(caught_up, "accounting", pause=0.5)
         return [row for row in own if row["JobName"].startswith(rule)]
 
     def limit_submissions(self, partition, jobs):

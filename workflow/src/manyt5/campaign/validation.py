@@ -22,7 +22,7 @@ def checked(
             path = tuple(map(str, finding["loc"]))
             key = ".".join(path)
             if finding["type"] == "extra_forbidden":
-                cause = f"unknown key {key!r}; {suggestion(path[-1], _keys_at(kind, path[:-1]))}"
+                cause = f"unknown key {key!r}; {_advice(kind, path)}"
             elif finding["type"] == "value_error":
                 cause = f"{key}: {finding['ctx']['error']}".removeprefix(": ")
             elif finding["type"] in ("model_type", "dict_type"):
@@ -42,6 +42,15 @@ def _given_values(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _given_values(item) for key, item in value.items()}
     return value
+
+
+def _advice(kind: type[BaseModel], path: KeyPath) -> str:
+    for section in kind.model_fields:
+        if _model_within(kind.model_fields[section].annotation) and path[-1] in _keys_at(
+            kind, (section,)
+        ):
+            return f"it belongs under `{section}`"
+    return suggestion(path[-1], _keys_at(kind, path[:-1]))
 
 
 def _keys_at(kind: type[BaseModel], path: KeyPath) -> list[str]:
