@@ -12,4 +12,4 @@ include: workflow_file()
 rule all:
     default_target: True
     input:
-        everything=ALL_RESULTS,
+        everything=TARGETS.all,

@@ -14,5 +14,7 @@ singularity run --bind "$work" "$image" bash -ec '
     python -m venv --system-site-packages "$1/venv"
     "$1/venv/bin/python" -m pip install --no-cache-dir -r "$1/lumi-overlay.txt"
 ' bash "$work"
-mksquashfs "$work"/venv/lib/python3*/site-packages "$envs/lumi-overlay.sqsh" \
-    -noappend -processors 1 -no-xattrs
+# Running jobs have the old file mounted, so it is replaced and never written over.
+mksquashfs "$work"/venv/lib/python3*/site-packages "$envs/new.sqsh" -noappend -processors 1 -no-xattrs
+[[ ! -e $envs/lumi-overlay.sqsh ]] || mv "$envs/lumi-overlay.sqsh" "$envs/old-$(date +%s).sqsh"
+mv "$envs/new.sqsh" "$envs/lumi-overlay.sqsh"

@@ -38,7 +38,7 @@ DEFAULTS = {
     "validation_sequences": 16,
 }
 SITE = {"accelerator": "cpu", "cores_per_device": 1}
-MANYT5 = (sys.executable, "-c", "from manyt5.cli.app import main; main()")
+MANYT5 = (sys.executable, "-m", "manyt5.cli")
 
 
 class Process:

@@ -1,16 +1,16 @@
 rule export:
     """Write a stock Hugging Face T5, and prove that it gives the trained model's logits."""
     input:
-        pending=CAMPAIGN.upstream("export"),
+        pending=RULES.upstream("export"),
     output:
-        manifest=RESULTS / "models/{model}/hf/manifest.json",
+        manifest=RESULTS.root / "models/{model}/hf/manifest.json",
     log:
-        CAMPAIGN.latest_log("export", "{model}"),
-    threads: CAMPAIGN.threads("export")
+        RESULTS.latest_log("export", "{model}"),
+    threads: RULES.threads("export")
     resources:
-        **CAMPAIGN.resources("export"),
+        **RULES.resources("export"),
     params:
-        command=CAMPAIGN.command("export"),
-        contract=CAMPAIGN.contract("export"),
+        command=RULES.command("export"),
+        contract=RULES.contract("export"),
     shell:
         "{params.command}"

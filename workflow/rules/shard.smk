@@ -1,16 +1,16 @@
 rule shard:
     """Sample a language's corpus, and hold out its validation text."""
     input:
-        pending=CAMPAIGN.upstream("shard"),
+        pending=RULES.upstream("shard"),
     output:
-        manifest=RESULTS / "text/{language}/manifest.json",
+        manifest=RESULTS.root / "text/{language}/manifest.json",
     log:
-        CAMPAIGN.latest_log("shard", "{language}"),
-    threads: CAMPAIGN.threads("shard")
+        RESULTS.latest_log("shard", "{language}"),
+    threads: RULES.threads("shard")
     resources:
-        **CAMPAIGN.resources("shard"),
+        **RULES.resources("shard"),
     params:
-        command=CAMPAIGN.command("shard"),
-        contract=CAMPAIGN.contract("shard"),
+        command=RULES.command("shard"),
+        contract=RULES.contract("shard"),
     shell:
         "{params.command}"

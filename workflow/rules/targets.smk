@@ -1,17 +1,17 @@
 rule tokens:
     """The CPU stages: all that training needs."""
     input:
-        stores=CAMPAIGN.pending_token_stores(),
+        stores=TARGETS.tokens,
 
 
 rule models:
     """Every model, through its export."""
     input:
-        exports=CAMPAIGN.pending_exports(),
+        exports=TARGETS.models,
 
 
 # Most result paths are not declared outputs, so each one that is asked for becomes a rule.
-for target, outputs in CAMPAIGN.path_targets().items():
+for target, outputs in TARGETS.paths.items():
 
     rule:
         name:

@@ -1,16 +1,16 @@
 rule tokenize:
     """Turn as much of a language's text into ids as the model's run needs."""
     input:
-        pending=CAMPAIGN.upstream("tokenize"),
+        pending=RULES.upstream("tokenize"),
     output:
-        manifest=RESULTS / "models/{model}/tokens/{language}/manifest.json",
+        manifest=RESULTS.root / "models/{model}/tokens/{language}/manifest.json",
     log:
-        CAMPAIGN.latest_log("tokenize", "{model}.{language}"),
-    threads: CAMPAIGN.threads("tokenize")
+        RESULTS.latest_log("tokenize", "{model}.{language}"),
+    threads: RULES.threads("tokenize")
     resources:
-        **CAMPAIGN.resources("tokenize"),
+        **RULES.resources("tokenize"),
     params:
-        command=CAMPAIGN.command("tokenize"),
-        contract=CAMPAIGN.contract("tokenize"),
+        command=RULES.command("tokenize"),
+        contract=RULES.contract("tokenize"),
     shell:
         "{params.command}"

@@ -1,16 +1,16 @@
 rule tokenizer:
     """Train a model's SentencePiece tokenizer."""
     input:
-        pending=CAMPAIGN.upstream("tokenizer"),
+        pending=RULES.upstream("tokenizer"),
     output:
-        manifest=RESULTS / "models/{model}/tokenizer/manifest.json",
+        manifest=RESULTS.root / "models/{model}/tokenizer/manifest.json",
     log:
-        CAMPAIGN.latest_log("tokenizer", "{model}"),
-    threads: CAMPAIGN.threads("tokenizer")
+        RESULTS.latest_log("tokenizer", "{model}"),
+    threads: RULES.threads("tokenizer")
     resources:
-        **CAMPAIGN.resources("tokenizer"),
+        **RULES.resources("tokenizer"),
     params:
-        command=CAMPAIGN.command("tokenizer"),
-        contract=CAMPAIGN.contract("tokenizer"),
+        command=RULES.command("tokenizer"),
+        contract=RULES.contract("tokenizer"),
     shell:
         "{params.command}"

@@ -1,16 +1,16 @@
 rule train:
     """Pre-train a model. Its checkpoints are not outputs, so Snakemake never deletes them."""
     input:
-        pending=CAMPAIGN.upstream("train"),
+        pending=RULES.upstream("train"),
     output:
-        manifest=RESULTS / "models/{model}/train/manifest.json",
+        manifest=RESULTS.root / "models/{model}/train/manifest.json",
     log:
-        CAMPAIGN.latest_log("train", "{model}"),
-    threads: CAMPAIGN.threads("train")
+        RESULTS.latest_log("train", "{model}"),
+    threads: RULES.threads("train")
     resources:
-        **CAMPAIGN.resources("train"),
+        **RULES.resources("train"),
     params:
-        command=CAMPAIGN.command("train"),
-        contract=CAMPAIGN.contract("train"),
+        command=RULES.command("train"),
+        contract=RULES.contract("train"),
     shell:
         "{params.command}"

@@ -19,6 +19,7 @@ class Submission:
     submitted_at: float
     mem_mb: int
     runtime: int
+    proof: str | None
     id: str | None = None
     # How it ended, once a controller has seen that.
     end_state: str | None = None

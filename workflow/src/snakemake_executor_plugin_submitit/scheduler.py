@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from snakemake_executor_plugin_submitit import slurm
@@ -14,11 +14,26 @@ from snakemake_executor_plugin_submitit.tracking import TrackedJob
 _REFUSALS_WITH_EMPTY_QUEUE = 3
 
 
+@contextmanager
+def _shielded(job: TrackedJob) -> Iterator[None]:
+    """Trouble with one job's files must not end the run for all the others."""
+    try:
+        yield
+    except slurm.NoAnswerError:
+        raise
+    except OSError as error:
+        job.had_error = True
+        job.note(f"{error}; trying again")
+    except Exception as error:
+        job.failure = str(error)
+
+
 class Scheduler:
     def __init__(self, may_go_on: Callable[[], bool]) -> None:
         self._may_go_on = may_go_on
         self._own_job = os.environ.get("SLURM_JOB_ID")
         self._refusals: Counter[str | None] = Counter()
+        self._gave_up_once: set[Path] = set()
         self._failed_proofs: dict[Path, str] = {}
 
     def advance(self, jobs: Sequence[TrackedJob]) -> None:
@@ -31,26 +46,30 @@ class Scheduler:
             ids = filter(None, (job.open_id for job in outside))
             states = {allocation.id: allocation.state for allocation in slurm.allocations(ids)}
         for job in jobs:
-            if job.ledger.job_name in by_name:
-                job.see_in_queue(by_name[job.ledger.job_name])
-                continue
-            job.see_outside_queue(states)
-            self._note_failed_proof(job)
+            job.had_error = False
+            with _shielded(job):
+                if job.ledger.job_name in by_name:
+                    job.see_in_queue(by_name[job.ledger.job_name])
+                else:
+                    job.see_outside_queue(states)
+                    self._note_failed_proof(job)
 
         busy_accounts = {queued.account.lower() for queued in queue if queued.id != self._own_job}
         full_partitions: dict[str | None, RefusedError] = {}
         for job in outside:
             if job.has_ended or job.is_in_slurm or not self._may_go_on():
                 continue
-            if self._is_admitted(job, jobs):
-                self._submit(job, busy_accounts, full_partitions)
-                self._note_failed_proof(job)
+            with _shielded(job):
+                if not job.had_error and self._is_admitted(job, jobs):
+                    self._submit(job, busy_accounts, full_partitions)
 
     def _note_failed_proof(self, job: TrackedJob) -> None:
-        """A job that gave up in good order shows no fault in the set-up; another may try."""
+        """One job that gives up in good order may have a fault of its own; a second points here."""
         proof = job.contract.proof
-        if job.failure and not job.gave_up and proof and not proof.exists():
-            self._failed_proofs.setdefault(proof, job.title)
+        if job.failure and proof and job.can_give(proof) and job.end_state != "CANCELLED":
+            if job.end_state != "GAVE_UP" or proof in self._gave_up_once:
+                self._failed_proofs.setdefault(proof, job.title)
+            self._gave_up_once.add(proof)
 
     def _is_admitted(self, job: TrackedJob, jobs: Sequence[TrackedJob]) -> bool:
         if objection := job.contract.objection():
@@ -59,7 +78,7 @@ class Scheduler:
         proof = job.contract.proof
         if proof is None or proof.exists():
             return True
-        first = next((o for o in jobs if o.contract.proof == proof and o.is_in_slurm), None)
+        first = next((o for o in jobs if o.is_in_slurm and o.can_give(proof)), None)
         if first:
             job.note(f"waiting until {first.title} shows that this site's set-up works")
         elif proof in self._failed_proofs:
@@ -78,6 +97,9 @@ class Scheduler:
             try:
                 job.submit()
             except RefusedError as refusal:
+                if refusal.is_passing:
+                    job.note(f"waiting, since Slurm takes no job now: {refusal}")
+                    return
                 if not refusal.is_submit_limit:
                     job.fail(f"Slurm refused the job: {refusal}")
                     return

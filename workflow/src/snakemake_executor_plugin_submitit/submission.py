@@ -23,11 +23,17 @@ _SILENCE = re.compile(
     r"timed out|unable to contact|connection|try again|temporarily|zero bytes|communicat",
     re.IGNORECASE,
 )
+_PASSING = re.compile(r"inactive or drain|I/O error", re.IGNORECASE)
+_LEAST_SECONDS_TO_STOP = 120
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SBATCH_QOS", "SBATCH_RESERVATION")
 
 
 class RefusedError(Exception):
     """Slurm has not taken the job."""
+
+    @property
+    def is_passing(self) -> bool:
+        return bool(_PASSING.search(str(self)))
 
     @property
     def is_submit_limit(self) -> bool:
@@ -58,6 +64,7 @@ def submit(folder: Path, job_name: str, request: Request, contract: Contract) ->
         "tasks_per_node": request.tasks_per_node,
         "progress_file": str(contract.progress_file.resolve()),
         "retries_without_progress": contract.retries_without_progress,
+        "stop_within_seconds": max(_LEAST_SECONDS_TO_STOP, contract.stop_margin_seconds - 60),
         "grows": contract.max_mem_mb is not None,
     }
     (folder / task.SETTINGS_FILE).write_text(json.dumps(settings, indent=1))
@@ -102,6 +109,6 @@ def submit(folder: Path, job_name: str, request: Request, contract: Contract) ->
         return str(executor.submit(runpy.run_path, str(script), run_name="__main__").job_id)
     except FailedJobError as error:
         message = " ".join(str(error).split())
-        if _SILENCE.search(message) or "error" not in message:
+        if _SILENCE.search(message) or "sbatch:" not in message:
             raise NoAnswerError(message) from None
         raise RefusedError(message) from None

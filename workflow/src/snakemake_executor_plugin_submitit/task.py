@@ -16,6 +16,8 @@ from pathlib import Path
 # A task's exit codes for "trying again cannot help", and for a kill by the kernel.
 GAVE_UP = 78
 OUT_OF_MEMORY = 137
+# The job's own, when its retries are used up.
+EXHAUSTED = 79
 STOP_FILE = "stop"
 SETTINGS_FILE = "job.json"
 
@@ -29,7 +31,8 @@ def read_progress(progress_file: Path) -> str:
 
 def read_verdict(folder: Path) -> int | None:
     return next(
-        (code for code in (GAVE_UP, OUT_OF_MEMORY) if _verdict(folder, code).exists()), None
+        (code for code in (GAVE_UP, EXHAUSTED, OUT_OF_MEMORY) if _verdict(folder, code).exists()),
+        None,
     )
 
 
@@ -48,7 +51,8 @@ class Job:
     def begin(self) -> int:
         """Slurm also requeues by itself, after a node failure, so the cap is applied here."""
         (self.folder / "id").write_text(self.id)
-        (self.folder / STOP_FILE).unlink(missing_ok=True)
+        for leftover in (self.folder / STOP_FILE, _verdict(self.folder, OUT_OF_MEMORY)):
+            leftover.unlink(missing_ok=True)
         self._say(f"attempt {self.attempt} on {os.environ.get('SLURM_JOB_NODELIST')}")
         # submitit renames the pickle after `sbatch` returns, unless the controller is killed.
         for pickle in self.folder.glob("?" * 32 + ".pkl"):
@@ -66,7 +70,15 @@ class Job:
 
     def run_task(self) -> int:
         stop_file = self.folder / STOP_FILE
-        signal.signal(signal.SIGUSR2, lambda *_: stop_file.touch())
+
+        def ask_to_stop(*_: object) -> None:
+            stop_file.touch()
+            if not self.settings["grows"]:
+                signal.alarm(self.settings["stop_within_seconds"])
+
+        # A task that cannot stop in time is ended, while the job can still requeue itself.
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
+        signal.signal(signal.SIGUSR2, ask_to_stop)
         environment = os.environ | {
             "JOB_STOP_FILE": str(stop_file),
             "RANK": os.environ["SLURM_PROCID"],
@@ -119,6 +131,7 @@ class Job:
         if fruitless_attempts <= self.settings["retries_without_progress"]:
             return False
         self._say(f"giving up after {fruitless_attempts} attempts without progress")
+        _verdict(self.folder, EXHAUSTED).touch()
         return True
 
     def _say(self, line: str) -> None:

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from snakemake_executor_plugin_submitit import slurm, task
 from snakemake_executor_plugin_submitit.contract import Contract, Request
@@ -12,7 +13,7 @@ from snakemake_executor_plugin_submitit.submission import RefusedError, submit
 
 # How long accounting, a shared file system or an orphaned `sbatch` get to catch up.
 _GRACE_SECONDS = 20.0
-_FINAL_STATES = ("FAILED", "CANCELLED", "DEADLINE", "GAVE_UP")
+_FINAL_STATES = ("CANCELLED", "DEADLINE", "GAVE_UP", "EXHAUSTED")
 
 
 class TrackedJob:
@@ -22,10 +23,12 @@ class TrackedJob:
         self.title, self.request, self.contract = title, request, contract
         self.ledger = Ledger.open(contract.folder, title)
         self.succeeded = False
+        self.had_error = False
         self.failure: str | None = None
-        self.gave_up = False
+        self.end_state: str | None = None
         self._say = say
         self._was_seen = False
+        self._taken_on_at = time.time()
         self._left_queue_at: float | None = None
         self._fruitless_submissions = 0
         self._progress = task.read_progress(contract.progress_file)
@@ -38,6 +41,10 @@ class TrackedJob:
     @property
     def has_ended(self) -> bool:
         return self.succeeded or self.failure is not None
+
+    def can_give(self, proof: Path) -> bool:
+        """A job that was submitted with another set-up proves nothing about this one."""
+        return bool(self.ledger.submissions) and self.ledger.submissions[-1].proof == proof.name
 
     @property
     def open_id(self) -> str | None:
@@ -58,7 +65,9 @@ class TrackedJob:
         if submission.id != queued.id:
             submission.id = queued.id
             self.ledger.save()
-        if submission.identity != self.contract.identity:
+        if submission.identity != self.contract.identity and (reason := self.contract.objection()):
+            self.fail(reason)
+        elif submission.identity != self.contract.identity:
             self.note(f"Slurm job {queued.id} has outdated settings, and is replaced")
             slurm.ask("scancel", queued.id)
         elif not self._was_seen and queued.state != "COMPLETING":
@@ -85,7 +94,7 @@ class TrackedJob:
         elif submission and (state := self._end_state(submission, accounted_states)):
             self._close(state)
             # What ended before this run began is history: running again means trying again.
-            if self._was_seen:
+            if self._was_seen or submission.submitted_at > self._taken_on_at:
                 self._judge(submission, state)
 
     def submit(self) -> None:
@@ -116,8 +125,9 @@ class TrackedJob:
                 wanted = last.runtime * (2 if last.end_state == "TIMEOUT" else 1)
                 runtime = max(runtime, min(wanted, limits.max_runtime))
         identity, shell_line = self.contract.identity, self.request.shell_line
+        proof = self.contract.proof.name if self.contract.proof else None
         earlier.append(
-            Submission(len(earlier) + 1, identity, shell_line, time.time(), mem_mb, runtime)
+            Submission(len(earlier) + 1, identity, shell_line, time.time(), mem_mb, runtime, proof)
         )
         return earlier[-1]
 
@@ -125,8 +135,8 @@ class TrackedJob:
         self._left_queue_at = self._left_queue_at or time.monotonic()
         verdict = task.read_verdict(self.ledger.folder_of(submission))
         state = accounted.get(self.open_id or "")
-        if verdict == task.GAVE_UP:
-            return "GAVE_UP"
+        if verdict in (task.GAVE_UP, task.EXHAUSTED):
+            return "GAVE_UP" if verdict == task.GAVE_UP else "EXHAUSTED"
         if verdict == task.OUT_OF_MEMORY and state not in ("TIMEOUT", "CANCELLED", None):
             return "OUT_OF_MEMORY"
         if state and state not in slurm.UNFINISHED_STATES and state != "COMPLETED":
@@ -143,8 +153,11 @@ class TrackedJob:
 
     def _judge(self, submission: Submission, state: str) -> None:
         self._count_attempt()
-        self.gave_up = state == "GAVE_UP"
-        how = f"Slurm job {submission.id} ended as {'FAILED' if self.gave_up else state}"
+        self.end_state = "CANCELLED" if self.contract.objection() else state
+        shown = {"GAVE_UP": "FAILED", "EXHAUSTED": "FAILED, with no retries left"}.get(state, state)
+        how = f"Slurm job {submission.id} ended as {shown}"
+        if submission.id is None:
+            how = "sbatch gave no answer, and no job appeared"
         if state in _FINAL_STATES:
             self.fail(how)
         elif self._fruitless_submissions > self.contract.retries_without_progress:

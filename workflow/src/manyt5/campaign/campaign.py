@@ -57,6 +57,9 @@ class Campaign:
     def site_name(self) -> str:
         return self.profile.resolve().name
 
+    def title(self, model: str) -> str:
+        return self.languages[model].row.name if model in self.languages else model
+
     def built_in_defaults(self, model: str) -> dict[str, Any]:
         """A started training keeps the defaults of its first start, whatever an upgrade brings."""
         if model in self.started:

@@ -43,6 +43,9 @@ class _ConfigFile(Strict):
     site: Annotated[Site, _EmptyIfNull] = Site()
 
 
+TOP_LEVEL_KEYS = frozenset(_ConfigFile.model_fields)
+
+
 @dataclass(frozen=True)
 class Config:
     """`defaults` and `mixtures` hold only the settings that the user gave."""

@@ -24,22 +24,26 @@ class Problems:
     """Collects problems, so that the user sees them all at once."""
 
     def __init__(self) -> None:
-        self._found: dict[str, None] = {}
+        self._places_by_cause: dict[str, list[str]] = {}
 
-    def add(self, problem: str) -> None:
-        self._found[problem] = None
+    def add(self, cause: str, place: str = "") -> None:
+        self._places_by_cause.setdefault(cause, []).extend([place] if place else [])
 
     @contextmanager
     def collecting(self, place: str = "") -> Iterator[None]:
         try:
             yield
         except (UserError, RecipeError) as error:
-            for problem in error.args:
-                self.add(f"{place}: {problem}" if place else problem)
+            for cause in error.args:
+                self.add(cause, place)
 
     def raise_if_any(self) -> None:
-        if self._found:
-            raise UserError(*self._found)
+        problems = []
+        for cause, places in self._places_by_cause.items():
+            others = f" and {len(places) - 1} more" if len(places) > 1 else ""
+            problems.append(f"{places[0]}{others}: {cause}" if places else cause)
+        if problems:
+            raise UserError(*problems)
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:

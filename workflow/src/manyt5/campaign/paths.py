@@ -37,6 +37,9 @@ class Results:
     def export(self, model: str) -> Path:
         return self.models / model / "hf"
 
+    def scores(self, model: str) -> Path:
+        return self.models / model / "scores.json"
+
     @property
     def retired(self) -> Path:
         return self.root / "retired"

@@ -65,6 +65,9 @@ class Site(Strict):
     startup_timeout_seconds: Positive = 1_800.0
     hang_timeout_seconds: Positive = 600.0
 
+    def stop_margin_within(self, limit_minutes: float) -> float:
+        return min(self.stop_margin_minutes, limit_minutes / 4)
+
     def sbatch_flags(self) -> list[str]:
         return [f"--{k}={v}" if v else f"--{k}" for k, v in self.sbatch_options.items()]
 

@@ -1,6 +1,8 @@
 """The commands and their options. Each loads its code when it runs, so that all start quickly."""
 
+import json
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +34,7 @@ ConfigFiles = Annotated[
     list[Path] | None,
     typer.Option("--configfile", help="Overrides config/config.yaml, as it does for snakemake."),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL")]
 
 
@@ -41,9 +44,7 @@ def _results(profile: str | None, config_files: list[Path] | None) -> Results:
 
 
 def _forecast(profile: str | None, config_files: list[Path] | None) -> Forecast:
-    graph = Graph(load_campaign(find_profile(profile), config_files or []))
-    graph.refuse_changes_under_trainings()
-    return Forecast(graph)
+    return Forecast(Graph(load_campaign(find_profile(profile), config_files or [])))
 
 
 @app.callback(invoke_without_command=True)
@@ -74,11 +75,76 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path("demo")) 
 
 
 @app.command()
+def plan(
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A what-if, such as model=xl or nodes=8."),
+    ] = None,
+    as_json: AsJson = False,
+    as_tsv: Annotated[bool, typer.Option("--tsv", help="Print tab-separated values.")] = False,
+    profile: Profile = None,
+    config_files: ConfigFiles = None,
+) -> None:
+    """Show steps, epochs, memory, GPU-hours and disk, before anything is spent."""
+    from manyt5.cli.what_if import parse_what_ifs
+    from manyt5.reporting.plan import make_plan
+    from manyt5.reporting.plan_text import plan_table, plan_tsv
+
+    if as_json and as_tsv:
+        raise UserError("--json and --tsv are alternatives; give one of them")
+    overrides, settings = parse_what_ifs(changes or [])
+    campaign = load_campaign(find_profile(profile), [*(config_files or []), overrides], settings)
+    made = make_plan(Forecast(Graph(campaign)))
+    text = json.dumps(made, indent=1) if as_json else plan_tsv(made) if as_tsv else plan_table(made)
+    print(text.rstrip("\n"))
+
+
+@app.command()
+def status(
+    as_json: AsJson = False,
+    watches: Annotated[bool, typer.Option("--watch", help="Show it again until Ctrl-C.")] = False,
+    interval: Annotated[float, typer.Option(min=1, help="Seconds between looks.")] = 30,
+    profile: Profile = None,
+    config_files: ConfigFiles = None,
+) -> None:
+    """Show where each model stands."""
+    from manyt5.cli.watch import watch
+    from manyt5.reporting.status import model_statuses, status_table
+    from manyt5.workflow.observation import observe
+
+    def status_text() -> str:
+        forecast = _forecast(profile, config_files)
+        activity = observe(forecast.campaign.results)
+        statuses = model_statuses(forecast, activity)
+        if not as_json:
+            return status_table(statuses, activity.slurm_error)
+        content = {"models": list(map(asdict, statuses)), "slurm_error": activity.slurm_error}
+        return json.dumps(content, indent=None if watches else 1)
+
+    if watches:
+        watch(status_text, interval)
+    else:
+        print(status_text())
+
+
+@app.command()
+def report(profile: Profile = None, config_files: ConfigFiles = None) -> None:
+    """Write results/report.html."""
+    from manyt5.reporting.report import write_report
+    from manyt5.workflow.observation import observe
+
+    forecast = _forecast(profile, config_files)
+    print(write_report(forecast, observe(forecast.campaign.results)))
+
+
+@app.command()
 def doctor(profile: Profile = None, config_files: ConfigFiles = None) -> None:
     """Check the account, partitions, image, corpus and space."""
     from manyt5.cli.doctor import doctor
 
-    raise typer.Exit(0 if doctor(_forecast(profile, config_files)) else 1)
+    forecast = _forecast(profile, config_files)
+    forecast.graph.refuse_changes_under_trainings()
+    raise typer.Exit(0 if doctor(forecast) else 1)
 
 
 @app.command()
@@ -94,6 +160,7 @@ def submit(
     from manyt5.workflow.preflight import account_problems, problems_before_running
 
     forecast = _forecast(profile, config_files)
+    forecast.graph.refuse_changes_under_trainings()
     pending = [stage.spec for stage in pending_stages(forecast.graph.exports) if not stage.manifest]
     # Snakemake's arguments may narrow the run down; the controller checks that for itself.
     found = (

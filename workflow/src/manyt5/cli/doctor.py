@@ -1,6 +1,5 @@
 """`manyt5 doctor`: checks in seconds what a campaign would otherwise find out in days."""
 
-import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from manyt5.campaign.site import Site
@@ -9,22 +8,8 @@ from manyt5.campaign.stages import pending_stages
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import limit_problems, resources_of
 from manyt5.workflow import preflight
-from manyt5.workflow.shell import OVERLAY_MOUNT, overlay_of, python_line
+from manyt5.workflow.software import software_problems
 from snakemake_executor_plugin_submitit import slurm
-
-_WORKER_MODULES = [
-    *("torch", "deepspeed", "transformers", "safetensors", "tensorboard", "google.protobuf"),
-    *("numpy", "orjson", "pyarrow", "pydantic", "sentencepiece", "yaml", "zstandard"),
-]
-# Looks for the modules and imports none of them, which would take minutes on a busy file system.
-_FIND_MODULES = """\
-import importlib.util, site, sys
-site.addsitedir(sys.argv[1])
-for name in sys.argv[2:]:
-    if not (importlib.util.find_spec(name.split(".")[0]) and importlib.util.find_spec(name)):
-        print("missing", name)
-"""
-_TIMEOUT_SECONDS = 60
 
 
 def doctor(forecast: Forecast) -> bool:
@@ -35,7 +20,9 @@ def doctor(forecast: Forecast) -> bool:
     if site.scheduler == "slurm":
         checks["account"] = lambda: _account_problems(site)
         checks["partitions"] = lambda: _partition_problems(specs, forecast)
-    checks["image" if site.container else "software"] = lambda: _software_problems(site)
+    checks["image" if site.container else "software"] = lambda: (
+        list(preflight.container_problems(site)) or software_problems(site)
+    )
     checks["corpus"] = lambda: preflight.corpus_problems(specs)
     checks["space"] = lambda: preflight.space_problems(specs, forecast)
     is_healthy = True
@@ -82,26 +69,3 @@ def _partition_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[s
             slurm.ask("sbatch", "--test-only", *flags, *site.sbatch_flags(), "--wrap=true")
         except slurm.NoAnswerError as error:
             yield f"Slurm would not take {rule} ({' '.join(flags)}): {' '.join(str(error).split())}"
-
-
-def _software_problems(site: Site) -> list[str]:
-    if problems := list(preflight.container_problems(site)):
-        return problems
-    line = python_line(site, ["-c", _FIND_MODULES, OVERLAY_MOUNT, *_WORKER_MODULES])
-    try:
-        run = subprocess.run(
-            ["bash", "-c", line],
-            capture_output=True,
-            text=True,
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return [f"the jobs' Python did not answer within {_TIMEOUT_SECONDS} s"]
-    if run.returncode:
-        return [f"the jobs' Python does not start: {' '.join(run.stderr.split())[-300:]}"]
-    missing = [line.split()[1] for line in run.stdout.splitlines() if line.startswith("missing ")]
-    advice = "install manyt5's `train` extra (see envs/)"
-    if site.container:
-        advice = f"{'rebuild' if overlay_of(site) else 'build'} the overlay (see envs/)"
-    return [f"the jobs' Python lacks {', '.join(missing)}; {advice}"] if missing else []

@@ -9,7 +9,7 @@ from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.records import fingerprint
 from manyt5.campaign.specs import ExportSpec
-from manyt5.cli.job_folders import check_model_name
+from manyt5.workflow.known_jobs import check_model_name
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
 

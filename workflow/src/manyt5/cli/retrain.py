@@ -4,7 +4,7 @@ import time
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.paths import Results
-from manyt5.cli.job_folders import check_model_name, in_slurm, known_jobs
+from manyt5.workflow.known_jobs import check_model_name, in_slurm, known_jobs
 
 
 def retrain(results: Results, model: str) -> None:

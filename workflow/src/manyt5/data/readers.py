@@ -13,7 +13,7 @@ from manyt5.campaign.errors import UserError
 from manyt5.campaign.settings import TextSettings
 from manyt5.data.lines import OverlongLine, split_lines, trimmed
 from manyt5.data.streams import DECODING_ERRORS, utf8_chunks
-from manyt5.data.tally import Tally
+from manyt5.data.tally import Draw, Tally
 
 
 class _MalformedError(Exception):
@@ -53,18 +53,19 @@ class Reader:
     def _lines(self, path: Path, tally: Tally) -> Iterator[list[str]]:
         is_json = file_format(tally.name) == "jsonl"
         parse = self._json_text if is_json else self._plain_text
+        draw = Draw(tally, self.sample_rate, self.seed)
         stored_bytes = max(1, path.stat().st_size)
         with path.open("rb") as file:
             for lines in split_lines(utf8_chunks(path, file), self._max_record_bytes):
                 tally.share_of_file_read = file.tell() / stored_bytes
                 if isinstance(lines, OverlongLine):
-                    if len(tally.draw(1, self.sample_rate, self.seed)):
+                    if draw.among_next(1):
                         tally.reject(f"line {lines.number}", self._too_large)
                     continue
                 if is_json and lines.unterminated and _is_cut_off(lines.content):
                     raise EOFError(f"it ends in the middle of line {lines.numbers[0]}")
                 texts = []
-                for index in tally.draw(len(lines.starts), self.sample_rate, self.seed).tolist():
+                for index in draw.among_next(len(lines.starts)):
                     line = lines.content[lines.starts[index] : lines.ends[index]]
                     try:
                         texts.append(parse(trimmed(line)))
@@ -76,11 +77,12 @@ class Reader:
         # pyarrow is slow to load, and HPLT does not need it.
         from manyt5.data.columns import text_columns
 
+        draw = Draw(tally, self.sample_rate, self.seed)
         for column, share_read in text_columns(path, self.settings.text_field):
             tally.share_of_file_read = share_read
             first_row = tally.documents_read + 1
             texts = []
-            for index in tally.draw(len(column), self.sample_rate, self.seed).tolist():
+            for index in draw.among_next(len(column)):
                 try:
                     texts.append(self._plain_text(column[index].as_buffer() or b""))
                 except _MalformedError as fault:

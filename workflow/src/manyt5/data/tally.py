@@ -1,14 +1,16 @@
-"""Accounts for every record of a file, and draws the sample."""
+"""Accounts for every record of a file, and draws its sample."""
 
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 import numpy as np
-from numpy.typing import NDArray
 
 from manyt5.data.hashing import HASH_RANGE, key_of, random_bits
 
 _FAULTS_KEPT = 10
+_RECORDS_DRAWN_AHEAD = 4_096
 
 
 @dataclass
@@ -20,21 +22,35 @@ class Tally:
     first_faults: list[str] = field(default_factory=list)
     share_of_file_read: float = 0.0
 
-    def draw(self, records: int, rate: float, seed: int) -> NDArray[np.intp]:
-        """Which of the next `records` are taken. Each has the chance `rate`."""
-        first = self.documents_read
-        self.documents_read += records
-        if rate >= 1:
-            return np.arange(records)
-        # Without its suffixes, so that another format or compression gives the same sample.
-        path = PurePosixPath(self.name)
-        key = key_of("sample", seed, str(path.parent), path.name.split(".")[0])
-        bits = random_bits(key, np.arange(first, first + records))
-        taken = np.flatnonzero(bits < np.uint64(rate * HASH_RANGE))
-        self.documents_not_sampled += records - len(taken)
-        return taken
-
     def reject(self, position: str, cause: str) -> None:
         self.documents_malformed += 1
         if len(self.first_faults) < _FAULTS_KEPT:
             self.first_faults.append(f"{self.name} {position}: {cause}")
+
+
+class Draw:
+    """Takes each record of a file with the chance `rate`, by its number alone."""
+
+    def __init__(self, tally: Tally, rate: float, seed: int) -> None:
+        self._tally, self._rate = tally, rate
+        # Without its suffixes, so that another format or compression gives the same sample.
+        path = PurePosixPath(tally.name)
+        self._key = key_of("sample", seed, str(path.parent), path.name.split(".")[0])
+        self._drawn_until = 0
+        self._taken_ahead: deque[int] = deque()
+
+    def among_next(self, records: int) -> Sequence[int]:
+        first = self._tally.documents_read
+        self._tally.documents_read = end = first + records
+        if self._rate >= 1:
+            return range(records)
+        if end > self._drawn_until:
+            numbers = np.arange(self._drawn_until, end + _RECORDS_DRAWN_AHEAD)
+            is_taken = random_bits(self._key, numbers) < np.uint64(self._rate * HASH_RANGE)
+            self._taken_ahead.extend(numbers[is_taken].tolist())
+            self._drawn_until = end + _RECORDS_DRAWN_AHEAD
+        taken = []
+        while self._taken_ahead and self._taken_ahead[0] < end:
+            taken.append(self._taken_ahead.popleft() - first)
+        self._tally.documents_not_sampled += records - len(taken)
+        return taken

@@ -11,7 +11,7 @@ import torch
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_atomically
-from manyt5.campaign.paths import TOKENIZER_MODEL
+from manyt5.campaign.paths import MANIFEST, TOKENIZER_MODEL
 from manyt5.campaign.records import Outcome, Record, fingerprint
 from manyt5.campaign.settings import RecipeSettings, settle
 from manyt5.campaign.specs import ExportSpec
@@ -73,8 +73,15 @@ def _read_weights(
     files: list[Path] = [folder / file_name(WEIGHT, part) for part in parts]
     faults = [fault_in(file, manifest["checksums"][file.name]) for file in files if manifest]
     if manifest is None or any(faults):
+        fault = next(filter(None, faults), "it is gone")
+        if spec.step is None and any(earlier < step for earlier in checkpoints.steps()):
+            _reopen_training(checkpoints.train_folder)
+            raise UserError(
+                f"{folder} is damaged ({fault}); run again, which trains on from the checkpoint "
+                "before it"
+            )
         raise UserError(
-            f"{folder} cannot be exported: {next(filter(None, faults), 'it is gone')}. Restore "
+            f"{folder} cannot be exported: {fault}. Restore "
             f"it, export another with `manyt5 export {spec.model} --step N` (there are "
             f"{checkpoints.steps()}), or run `manyt5 retrain {spec.model}`."
         )
@@ -82,3 +89,11 @@ def _read_weights(
     for file in files:
         weights.update(safetensors.torch.load_file(file))
     return manifest, weights
+
+
+def _reopen_training(train_folder: Path) -> None:
+    training = Record.read(train_folder)
+    assert training is not None
+    training.manifest = None
+    training.write(train_folder)
+    (train_folder / MANIFEST).unlink(missing_ok=True)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from manyt5.campaign.hardware import usable_cores
-from manyt5.campaign.site import Partition
+from manyt5.campaign.site import Partition, Site
 from manyt5.campaign.specs import ShardSpec, Spec, TokenizeSpec, TrainSpec
 from manyt5.reporting.forecast import Forecast
+from manyt5.reporting.model_forecast import ModelForecast
 
 # Slurm bills what a job uses, so asking for too long costs only a later start.
 _CPU_TIME_MARGIN = 3.0
@@ -64,6 +65,14 @@ def _training_resources(spec: TrainSpec, forecast: Forecast) -> Resources:
         gpus_per_node=ranks if on_gpus else 0,
         local_gpu_sets=int(is_local and on_gpus),
     )
+
+
+def time_limit_segments(model: ModelForecast, site: Site) -> int:
+    """How many times a training must get its nodes."""
+    if site.scheduler == "local":
+        return 1
+    limit = site.train_minutes or site.partition(site.gpu_partition).minutes_on(model.nodes)
+    return math.ceil(60 * model.wall_hours / (limit - site.stop_margin_within(limit)))
 
 
 def _exceeded_limits(resources: Resources, partition: Partition) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from statistics import median
 
 from manyt5.campaign.campaign import Campaign
+from manyt5.campaign.hardware import Hardware
 from manyt5.campaign.history import read_attempts
 from manyt5.campaign.runs import workload
 from manyt5.campaign.settings import ModelSettings, RecipeSettings, settle
@@ -20,6 +21,19 @@ _ASSUMED_CORE_PEAK_TFLOPS = 0.15
 def flops_per_token(work: Workload) -> float:
     flops = training_flops(work.shape, work.vocab_size, work.input_length, work.target_length)
     return flops / work.input_length
+
+
+def _peak_tflops(hardware: Hardware) -> float:
+    if hardware.accelerator == "cpu":
+        return _ASSUMED_CORE_PEAK_TFLOPS * hardware.cores_per_device
+    return hardware.device_peak_tflops or _ASSUMED_GPU_PEAK_TFLOPS
+
+
+def assumption_text(hardware: Hardware) -> str:
+    return (
+        f"Speed is assumed to be {ASSUMED_SHARE_OF_PEAK:.0%} of a peak of "
+        f"{_peak_tflops(hardware):g} TFLOP/s per device, until a run of the same shape measures it."
+    )
 
 
 class Speeds:
@@ -44,8 +58,5 @@ class Speeds:
         if by_devices := self._measured.get(work):
             nearest = min(by_devices, key=lambda count: abs(count - devices))
             return Figure(median(by_devices[nearest]), "measured")
-        hardware = self._hardware
-        peak_tflops = hardware.device_peak_tflops or _ASSUMED_GPU_PEAK_TFLOPS
-        if hardware.accelerator == "cpu":
-            peak_tflops = _ASSUMED_CORE_PEAK_TFLOPS * hardware.cores_per_device
-        return Figure(ASSUMED_SHARE_OF_PEAK * peak_tflops * 1e12 / flops_per_token(work), "assumed")
+        assumed_flops = ASSUMED_SHARE_OF_PEAK * _peak_tflops(self._hardware) * 1e12
+        return Figure(assumed_flops / flops_per_token(work), "assumed")

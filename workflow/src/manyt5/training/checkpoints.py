@@ -12,7 +12,7 @@ from torch import Tensor, distributed
 
 from manyt5.campaign.checkpoint_folders import PARTIAL, CheckpointFolders
 from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import write_json
+from manyt5.campaign.files import read_json, write_json
 from manyt5.campaign.paths import MANIFEST, PROGRESS
 from manyt5.training.checkpoint_files import (
     KINDS,
@@ -61,8 +61,12 @@ class Checkpoints:
         """Its manifest. Newer, damaged checkpoints are set aside, with a warning."""
         for folder in self._ranks.on_first(self.folders.remove_unfinished):
             self._warn(f"{folder} was never finished, and is not used")
+        steps = self._ranks.on_first(self.folders.steps)
+        saved = self._ranks.on_first(partial(read_json, self.folders.train_folder / PROGRESS))
         damaged: dict[int, str] = {}
-        for step in reversed(self._ranks.on_first(self.folders.steps)):
+        if saved and saved["step"] > max(steps, default=0):
+            damaged[saved["step"]] = "it is gone"
+        for step in reversed(steps):
             manifest = self._ranks.on_first(partial(self.folders.manifest, step))
             faults = self._faults(step, manifest) if manifest else [f"{MANIFEST} is unreadable"]
             if not faults:
@@ -112,8 +116,11 @@ class Checkpoints:
     def _set_aside(self, damaged: dict[int, str], whole_step: int) -> None:
         for step, fault in damaged.items():
             folder = self.folders.folder(step)
-            folder.rename(f"{folder}.damaged-{time.time():.0f}")
+            if folder.exists():
+                folder.rename(f"{folder}.damaged-{time.time():.0f}")
             self._warn(f"{folder} is damaged ({fault}); going back to step {whole_step}")
+        if damaged:
+            write_json(self.folders.train_folder / PROGRESS, {"step": whole_step})
 
 
 def _write(files: dict[Path, dict[str, Tensor]], step: int) -> dict[str, int]:

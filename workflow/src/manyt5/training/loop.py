@@ -19,7 +19,8 @@ from manyt5.training.journal import Journal
 from manyt5.training.ranks import Ranks
 from manyt5.training.validation import Validator
 
-# Agreeing makes the host wait for the device, so it is not done at every step.
+# Agreeing makes the host wait for the device, so only slow steps can each afford it.
+_SLOW_STEP_SECONDS = 5.0
 _AGREE_EVERY_STEPS = 10
 MAX_SKIPPED_IN_A_ROW = 10
 
@@ -37,11 +38,14 @@ class Trainer:
     stop_is_requested: Callable[[], bool]
     best_validation_loss: float = math.inf
     _skipped_in_a_row: int = 0
+    _agree_at: int = 0
+    _agreed: tuple[int, float] = (0, 0.0)
     _saved_at: float = field(default_factory=time.monotonic)
 
     def train(self, resumed_step: int) -> int:
         """Gives the step reached: the run's last, unless a stop was requested."""
         settings = self.spec.settings
+        self._agreed = (resumed_step, time.monotonic())
         for step in range(resumed_step + 1, self.run.steps + 1):
             rate = settings.learning_rate * rate_share(step, self.run.warmup_steps, self.run.steps)
             loss = self.engine.step(self.feeder.micro_batches(step), rate)
@@ -54,14 +58,24 @@ class Trainer:
             validation_loss = None
             if is_last or step % settings.validate_every_steps == 0:
                 validation_loss = self._validate(step)
-            stops = is_overdue = False
-            if logs or step % _AGREE_EVERY_STEPS == 0:
-                stops, is_overdue = self.ranks.any(self.stop_is_requested(), self._is_overdue())
+            stops, is_overdue = (
+                self._agree(step) if logs or step >= self._agree_at else (False, False)
+            )
             if is_last or stops or is_overdue or self._is_worth_saving(step, validation_loss):
                 self._save(step, validation_loss)
             if stops:
                 return step
         return self.run.steps
+
+    def _agree(self, step: int) -> tuple[bool, bool]:
+        """Whether to stop, and whether a checkpoint is overdue, the same on every rank."""
+        now = time.monotonic()
+        seconds_per_step = (now - self._agreed[1]) / (step - self._agreed[0])
+        stops, is_overdue, is_slow = self.ranks.any(
+            self.stop_is_requested(), self._is_overdue(), seconds_per_step > _SLOW_STEP_SECONDS
+        )
+        self._agreed, self._agree_at = (step, now), step + (1 if is_slow else _AGREE_EVERY_STEPS)
+        return stops, is_overdue
 
     def _watch_for_divergence(self, step: int) -> None:
         if self.engine.update_was_applied:
@@ -70,9 +84,13 @@ class Trainer:
         self._skipped_in_a_row += 1
         if self.journal:
             self.journal.say(f"warning: step {step:,} is not finite; no update was applied")
+        if not self.engine.updates:
+            raise RuntimeError(
+                "the very first step is not finite, which points to the devices or their libraries"
+            )
         # One bad batch is no reason to refuse a finished run; two in a row point to the weights.
         limit = 2 if step == self.run.steps else MAX_SKIPPED_IN_A_ROW
-        if self._skipped_in_a_row >= limit or not self.engine.updates:
+        if self._skipped_in_a_row >= limit:
             raise UserError(
                 f"the loss or gradient was not finite in {self._skipped_in_a_row} steps in a row, "
                 f"up to step {step:,}. None of them was applied or saved. Lower learning_rate and "

@@ -1,8 +1,10 @@
-"""Keeps two jobs from working in one stage's folder."""
+"""Keeps two jobs from working in one stage's folder, or on the same GPUs."""
 
+import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from manyt5.campaign.failures import clear_failure
 from manyt5.campaign.files import try_lock
@@ -12,13 +14,27 @@ from manyt5.campaign.specs import Spec
 
 
 @contextmanager
-def stage_lock(spec: Spec) -> Iterator[None]:
-    """Waits for a job that outlived its controller; on one machine, this is how a run attaches."""
-    spec.folder.mkdir(parents=True, exist_ok=True)
-    with (spec.folder / LOCK).open("a") as file:
+def _locked(path: Path, waiting_line: str) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
         if not try_lock(file):
-            say(f"{spec.rule} {spec.label}: attached to a job that is still running")
+            say(waiting_line)
             while not try_lock(file):
                 time.sleep(0.5)
+        yield
+
+
+@contextmanager
+def stage_lock(spec: Spec) -> Iterator[None]:
+    """Waits for a job that outlived its controller; on one machine, this is how a run attaches."""
+    with _locked(
+        spec.folder / LOCK, f"{spec.rule} {spec.label}: attached to a job that is still running"
+    ):
         clear_failure(spec.folder)
         yield
+
+
+def local_gpus(spec: Spec) -> AbstractContextManager[None]:
+    """A new controller does not know that another model's job has outlived the last one."""
+    path = spec.results.control / f"gpus-{socket.gethostname()}.lock"
+    return _locked(path, f"{spec.rule} {spec.label}: waiting for the GPUs")

@@ -17,7 +17,7 @@ from manyt5.campaign.paths import CANCELLED, PROGRESS
 from manyt5.campaign.progress import say
 from manyt5.campaign.specs import TrainSpec
 from manyt5.worker.exits import CRASHED, GAVE_UP, STOPPED, fail
-from manyt5.worker.locks import stage_lock
+from manyt5.worker.locks import local_gpus, stage_lock
 from manyt5.worker.rank import STOP_SIGNALS
 from manyt5.worker.watchdog import HangError, RankProcess, watch
 
@@ -32,6 +32,8 @@ def supervise(spec: TrainSpec) -> int:
             return 0
         if (spec.folder / CANCELLED).exists():
             raise UserError(CANCELLED_CAUSE)
+        if is_local and spec.hardware.accelerator != "cpu":
+            stack.enter_context(local_gpus(spec))
         supervisor = _Supervisor(spec)
         return supervisor.run_all_ranks() if is_local else supervisor.run([dict(os.environ)])
 

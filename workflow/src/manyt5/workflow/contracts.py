@@ -5,6 +5,7 @@ from functools import partial
 
 from manyt5.campaign.failures import note_failure, read_failure
 from manyt5.campaign.paths import PROGRESS
+from manyt5.campaign.records import Record
 from manyt5.campaign.site import Site
 from manyt5.campaign.specs import Spec, TrainSpec
 from manyt5.reporting.resources import Resources
@@ -26,15 +27,22 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
         progress_file=spec.folder / PROGRESS,
         retries_without_progress=site.retries_without_progress,
         restore_outputs=spec.publish_if_finished,
-        objection=partial(read_failure, spec.folder, only_final=True),
+        objection=partial(_objection, spec),
         explain_failure=partial(_explain_failure, spec),
-        stop_margin_seconds=round(60 * min(site.stop_margin_minutes, resources.runtime / 4)),
+        stop_margin_seconds=round(60 * site.stop_margin_within(resources.runtime)),
         max_mem_mb=None if is_training else max_mem_mb,
         max_runtime=None if is_training else partition.max_minutes,
         proof=spec.site_proof if isinstance(spec, TrainSpec) else None,
         sbatch_options={name: value or True for name, value in site.sbatch_options.items()},
         srun_options=[f"--cpu-bind=mask_cpu:{','.join(site.cpu_masks)}"] if is_bound else [],
     )
+
+
+def _objection(spec: Spec) -> str | None:
+    record = Record.read(spec.folder) if isinstance(spec, TrainSpec) else None
+    if record and record.identity != spec.identity:
+        return "it has started meanwhile, with the earlier settings; run again, which names them"
+    return read_failure(spec.folder, only_final=True)
 
 
 def _explain_failure(spec: Spec, how_it_ended: str) -> str:

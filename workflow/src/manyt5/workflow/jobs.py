@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from manyt5.campaign.failures import clear_failure
-from manyt5.campaign.files import write_atomically
+from manyt5.campaign.files import read_json, write_atomically, write_json
 from manyt5.campaign.paths import CANCELLED
-from manyt5.campaign.specs import Spec
+from manyt5.campaign.specs import Spec, TrainSpec
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import Resources, resources_of
 from manyt5.workflow.shell import worker_line
@@ -16,6 +16,16 @@ from manyt5.workflow.snapshot import Snapshot
 
 # Set when the controller's own job has requeued itself, and no person has asked for this run.
 RENEWED_VARIABLE = "MANYT5_CONTROLLER_RENEWED"
+
+
+def _forecast_file(spec: Spec) -> Path:
+    return spec.results.job_folder(spec.rule, spec.label) / "forecast.json"
+
+
+def first_forecast(spec: Spec) -> float | None:
+    """A training's device-hours as they were forecast before it started."""
+    saved = read_json(_forecast_file(spec))
+    return saved["device_hours"] if saved else None
 
 
 class Job:
@@ -44,6 +54,12 @@ class Job:
         self._snapshot.write()
         if not self._spec_file.exists():
             write_atomically(self._spec_file, self._spec_json)
+        if (
+            isinstance(self.spec, TrainSpec)
+            and self.spec.model not in self._forecast.campaign.started
+        ):
+            hours = self._forecast.models[self.spec.model].device_hours
+            write_json(_forecast_file(self.spec), {"device_hours": hours})
         self.log.parent.mkdir(parents=True, exist_ok=True)
         if not os.environ.get(RENEWED_VARIABLE):
             # Running again means trying again.

@@ -5,24 +5,50 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.config import CONFIG_FILE
+from manyt5.campaign.files import read_json
+from manyt5.campaign.paths import PROGRESS
 from manyt5.campaign.site import Site
-from manyt5.campaign.specs import ShardSpec, Spec
+from manyt5.campaign.specs import ShardSpec, Spec, TrainSpec
 from manyt5.reporting.forecast import Forecast
+from manyt5.reporting.plan import pending_cost
+from manyt5.reporting.plan_warnings import budget_problem
 from manyt5.reporting.resources import limit_problems
 from manyt5.reporting.units import bytes_text
-from manyt5.workflow.space import free_space
+from manyt5.workflow.shell import overlay_of
+from manyt5.workflow.software import software_problems
+from manyt5.workflow.space import file_sizes, free_space
 
 
 def problems_before_running(specs: Sequence[Spec], forecast: Forecast) -> list[str]:
     return [
+        *lost_work_problems(specs, forecast),
         *corpus_problems(specs),
         *account_problems(forecast.site),
         *slurm_problems(forecast.site),
         *container_problems(forecast.site),
+        *missing_module_problems(forecast.site),
         *limit_problems(specs, forecast),
         *space_problems(specs, forecast),
+        *filter(None, [budget_problem(pending_cost(specs, forecast).billed_gpu_hours, forecast)]),
     ]
+
+
+def lost_work_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
+    """Work that was paid for is never done again unasked."""
+    for spec in (spec for spec in specs if isinstance(spec, TrainSpec)):
+        started = forecast.campaign.started.get(spec.model)
+        way_on = f"restore what is missing, or run `manyt5 retrain {spec.model}` to train it anew"
+        saved = read_json(spec.folder / PROGRESS)
+        if started and started.manifest:
+            export = spec.results.export(spec.model)
+            yield (
+                f"{spec.model} was trained, but {spec.folder} is gone, and only it could remake "
+                f"what was asked for or has changed in {export}; {way_on}"
+            )
+        elif saved and not CheckpointFolders(spec.folder).steps():
+            yield f"{spec.folder} has lost every checkpoint up to step {saved['step']}; {way_on}"
 
 
 def corpus_problems(specs: Sequence[Spec]) -> Iterator[str]:
@@ -71,6 +97,12 @@ def slurm_problems(site: Site) -> Iterator[str]:
         yield "Slurm's commands are not on the PATH; run on a login node, or use profiles/local"
 
 
+def missing_module_problems(site: Site) -> list[str]:
+    """Asks the container itself, but only if the overlay that the site names is not built."""
+    is_unbuilt = site.container and site.overlay and not overlay_of(site)
+    return software_problems(site) if is_unbuilt and not any(container_problems(site)) else []
+
+
 def container_problems(site: Site) -> Iterator[str]:
     if site.container and "://" not in site.container and not Path(site.container).exists():
         yield (
@@ -86,7 +118,7 @@ def space_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
     needed_bytes = needed_files = 0.0
     for spec in specs:
         demand = forecast.demand(spec)
-        written = [path.stat().st_size for path in spec.folder.rglob("*.*") if path.is_file()]
+        written = list(file_sizes(spec.folder))
         needed_bytes += max(0, demand.disk_bytes - sum(written))
         needed_files += max(0, demand.files - len(written))
     free = free_space(root)

@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +27,13 @@ def free_space(folder: Path) -> Space:
         min(system.f_bavail * system.f_frsize, quota.bytes),
         min(system.f_favail if system.f_files else math.inf, quota.files),
     )
+
+
+def file_sizes(folder: Path) -> Iterator[int]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # A running job renames files all the time.
+                yield Path(parent, name).stat().st_size
 
 
 def _lfs(*arguments: str) -> str:

@@ -1,6 +1,7 @@
 """The jobs that earlier runs have prepared, found on disk, whatever the table says by now."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from manyt5.campaign.errors import UserError, suggestion
@@ -23,6 +24,10 @@ class KnownJob:
     @property
     def model(self) -> str | None:
         return self.spec.wildcards.get("model")
+
+    @property
+    def slurm_ids(self) -> list[str]:
+        return list(filter(None, map(self.ledger.id_of, self.ledger.submissions)))
 
     @property
     def holds_its_folder(self) -> bool:
@@ -56,3 +61,17 @@ def check_model_name(name: str, known: Iterable[str], what: str) -> None:
     names = sorted(set(known))
     if name not in names:
         raise UserError(f"there is no {what} named {name!r}; {suggestion(name, names)}")
+
+
+def cancel_outdated(results: Results, specs: Iterable[Spec]) -> None:
+    """Waiting jobs whose settings have changed, before they can start on the old ones."""
+    wanted = {(spec.rule, spec.label): spec.fingerprint for spec in specs}
+    outdated = [
+        job
+        for job in known_jobs(results)
+        if (submission := job.ledger.open_submission)
+        if wanted.get((job.spec.rule, job.spec.label), submission.identity) != submission.identity
+    ]
+    with suppress(slurm.NoAnswerError):  # The executor looks again.
+        for queued in in_slurm(outdated).values():
+            slurm.ask("scancel", "--state=PENDING", queued.id)

@@ -1,0 +1,3 @@
+from manyt5.cli.app import main
+
+main()

@@ -1,0 +1,28 @@
+"""`--set KEY=VALUE`: a change to the settings that is made in no file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from manyt5.campaign.config import TOP_LEVEL_KEYS
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.settings import Defaults
+from manyt5.campaign.validation import checked
+from manyt5.campaign.yaml_files import Source
+
+
+def parse_what_ifs(assignments: Sequence[str]) -> tuple[Source, dict[str, Any]]:
+    """Keys of the config, such as `site.gpu_partition`; and settings for every model."""
+    config: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        key, has_value, value = assignment.partition("=")
+        *sections, name = key.strip().split(".")
+        if not has_value or not name:
+            raise UserError(f"--set {assignment}: write it as KEY=VALUE, such as nodes=8")
+        target = config if sections or name in TOP_LEVEL_KEYS else settings
+        for section in sections:
+            target = target.setdefault(section, {})
+            if not isinstance(target, dict):
+                raise UserError(f"--set {assignment}: {section} was already given a value")
+        target[name] = value.strip()
+    return Source("--set", config), checked(Defaults, settings, lambda _: "--set")

@@ -1,0 +1,45 @@
+"""The geometry of the report's small line charts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+Point = tuple[float, float]
+WIDTH, HEIGHT = 240, 100
+_MAX_POINTS = 80
+
+
+@dataclass(frozen=True)
+class Chart:
+    # By series, points in SVG's coordinates.
+    lines: dict[str, list[Point]]
+    lowest: float
+    highest: float
+
+
+def _thinned(points: Sequence[Point]) -> list[Point]:
+    size = -(-len(points) // _MAX_POINTS)
+    groups = (points[start : start + size] for start in range(0, len(points), size))
+    return [(fmean(x for x, _ in group), fmean(y for _, y in group)) for group in groups]
+
+
+def line_chart(
+    series: Mapping[str, Sequence[Point]], steps: int, from_zero: bool = False
+) -> Chart | None:
+    thinned = {name: _thinned(points) for name, points in series.items() if points}
+    points = [point for line in thinned.values() for point in line]
+    if not points:
+        return None
+    # A loss falls so far in its first steps that it would flatten all the rest.
+    first, last = min(x for x, _ in points), max(x for x, _ in points)
+    highest = max(y for x, y in points if from_zero or x >= first + (last - first) / 20)
+    lowest = 0 if from_zero else min(y for _, y in points)
+    height = (highest - lowest) or 1
+    lines = {
+        name: [
+            (round(WIDTH * x / steps, 1), round(HEIGHT * (1 - (y - lowest) / height), 1))
+            for x, y in line
+        ]
+        for name, line in thinned.items()
+    }
+    return Chart(lines, lowest, highest)

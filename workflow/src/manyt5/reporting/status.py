@@ -1,0 +1,124 @@
+"""Where each model stands. It needs no controller, and does without Slurm if it must."""
+
+from dataclasses import dataclass
+
+from manyt5.campaign.failures import CANCELLED_CAUSE, read_failure
+from manyt5.campaign.history import read_attempts, read_metrics
+from manyt5.campaign.progress import duration_text
+from manyt5.campaign.specs import Spec
+from manyt5.campaign.stages import Stage, pending_stages
+from manyt5.reporting.activity import Activity, JobActivity
+from manyt5.reporting.forecast import Forecast
+from manyt5.reporting.tables import terminal_table
+from manyt5.reporting.units import amount_text, count_text
+
+_METRICS_TAIL_BYTES = 2**16
+_BAD_ENDS = ("FAILED", "GAVE_UP", "EXHAUSTED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "CANCELLED")
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    name: str
+    stage: str
+    slurm_job: str | None
+    state: str
+    step: int
+    steps: int
+    loss: float | None
+    tokens_per_second: float | None
+    hours_left: float
+    restarts: int
+    device_hours_spent: float
+    # "slurm" for its accounting; "log" for the training's own, which misses a job's start-up.
+    spent_source: str
+    device_hours_planned: float
+    failure: str | None
+    log: str | None
+
+
+def model_statuses(forecast: Forecast, activity: Activity) -> list[ModelStatus]:
+    return [_model_status(name, forecast, activity) for name in forecast.models]
+
+
+def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelStatus:
+    model, stages = forecast.models[name], forecast.graph.models[name]
+    stage = _current_stage(pending_stages([stages.export]), activity)
+    spec = (stage or stages.train).spec
+    job, training = activity.of(spec.rule, spec.label), activity.of("train", name)
+    failure = _failure(spec, job) if stage else None
+
+    folder = stages.train.spec.folder
+    rows = [row for row in read_metrics(folder, _METRICS_TAIL_BYTES) if "loss" in row]
+    attempts = read_attempts(folder)
+    step = model.run.steps if stages.is_trained else rows[-1]["step"] if rows else 0
+    speed = next((a.tokens_per_second for a in reversed(attempts) if a.tokens_per_second), None)
+    wall_hours = model.input_tokens / speed / 3600 if speed else model.wall_hours
+    logged = sum(attempt.devices * attempt.seconds for attempt in attempts) / 3600
+    accounted = (training.node_hours or 0) * forecast.campaign.hardware.devices_per_node
+    # Accounting counts whole seconds, and may have forgotten early jobs.
+    is_accounted = training.node_hours is not None and accounted >= 0.9 * logged
+    log = spec.results.log(spec.rule, spec.label)
+    return ModelStatus(
+        name=name,
+        stage=spec.rule if stage else "done",
+        slurm_job=job.slurm_job,
+        state=_state(job, failure) if stage else "COMPLETED",
+        step=step,
+        steps=model.run.steps,
+        loss=rows[-1]["loss"] if rows else None,
+        tokens_per_second=speed,
+        hours_left=wall_hours * max(0, 1 - step / model.run.steps),
+        restarts=max(1, len(attempts), training.allocations) - 1,
+        device_hours_spent=accounted if is_accounted else logged,
+        spent_source="slurm" if is_accounted else "log",
+        device_hours_planned=training.planned_device_hours or model.device_hours,
+        failure=failure,
+        log=str(log) if log.exists() else None,
+    )
+
+
+def _current_stage(pending: list[Stage[Spec]], activity: Activity) -> Stage[Spec] | None:
+    """A mixture can have many stages under way; a failed one matters most, then a running one."""
+
+    def urgency(stage: Stage[Spec]) -> tuple[bool, bool]:
+        job = activity.of(stage.spec.rule, stage.spec.label)
+        return bool(_failure(stage.spec, job)), job.is_active
+
+    unfinished = [stage for stage in pending if not stage.manifest]
+    ready = [stage for stage in unfinished if all(up.manifest for up in stage.pending_upstream)]
+    return max(ready, key=urgency, default=None)
+
+
+def _failure(spec: Spec, job: JobActivity) -> str | None:
+    if job.is_active:
+        return None
+    ended_badly = f"Slurm job {job.slurm_job} ended as {job.state}"
+    return read_failure(spec.folder) or (ended_badly if job.state in _BAD_ENDS else None)
+
+
+def _state(job: JobActivity, failure: str | None) -> str:
+    if failure:
+        return "CANCELLED" if failure == CANCELLED_CAUSE or job.state == "CANCELLED" else "FAILED"
+    return job.state if job.state and (job.is_active or job.state == "UNKNOWN") else "WAITING"
+
+
+def status_table(statuses: list[ModelStatus], slurm_error: str | None) -> str:
+    headings = ["model", "stage", "job", "state", "step", "loss", "tokens/s", "left", "restarts"]
+    rows = [
+        [
+            *(each.name, each.stage, each.slurm_job or "", each.state),
+            f"{each.step:,}/{each.steps:,}",
+            "" if each.loss is None else f"{each.loss:.3f}",
+            count_text(each.tokens_per_second) if each.tokens_per_second else "",
+            duration_text(3600 * each.hours_left) if each.hours_left else "",
+            str(each.restarts),
+            f"{amount_text(each.device_hours_spent)} of {amount_text(each.device_hours_planned)}",
+        ]
+        for each in statuses
+    ]
+    lines = [terminal_table([*headings, "device-hours"], rows, left_aligned=4)]
+    for each in (each for each in statuses if each.failure):
+        lines.append(f"\n{each.name} ({each.stage}): {each.failure}\n  log: {each.log or 'none'}")
+    if slurm_error:
+        lines.append(f"\nSlurm does not answer, so this is from the files alone: {slurm_error}")
+    return "\n".join(lines)

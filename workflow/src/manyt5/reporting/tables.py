@@ -1,0 +1,42 @@
+"""Tables for a terminal and for a spreadsheet. No cell is ever read as markup or as a formula."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def terminal_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], left_aligned: int = 1
+) -> str:
+    """As wide as it needs to be, so that no figure is cut short."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for index, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="left" if index < left_aligned else "right")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console(width=10_000, color_system=None)
+    with console.capture() as capture:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in capture.get().splitlines())
+
+
+def tsv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    content = io.StringIO()
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    writer = csv.DictWriter(content, columns, delimiter="\t", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({column: _inert(value) for column, value in row.items()} for row in rows)
+    return content.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = " ".join(value.split())
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,58 @@
+"""Asks Slurm, and this machine, about the jobs of a campaign."""
+
+from collections.abc import Mapping, Sequence
+
+from manyt5.campaign.paths import Results
+from manyt5.reporting.activity import Activity, JobActivity
+from manyt5.workflow.jobs import first_forecast
+from manyt5.workflow.known_jobs import KnownJob, known_jobs
+from snakemake_executor_plugin_submitit import slurm
+
+# A person is waiting, and the files alone tell most of the story.
+_TIMEOUT_SECONDS = 5.0
+
+
+def observe(results: Results) -> Activity:
+    jobs = known_jobs(results)
+    queue: dict[str, slurm.QueuedJob] | None = None
+    stays: dict[str, list[slurm.Allocation]] = {}
+    error = None
+    try:
+        if ids := [id_ for job in jobs for id_ in job.slurm_ids]:
+            queue = {queued.name: queued for queued in slurm.queued_jobs(_TIMEOUT_SECONDS)}
+            for allocation in slurm.allocations(ids, _TIMEOUT_SECONDS):
+                stays.setdefault(allocation.id, []).append(allocation)
+    except slurm.NoAnswerError as no_answer:
+        error = " ".join(str(no_answer).split())
+    return Activity(
+        {(job.spec.rule, job.spec.label): _activity(job, queue, stays) for job in jobs}, error
+    )
+
+
+def _activity(
+    job: KnownJob,
+    queue: Mapping[str, slurm.QueuedJob] | None,
+    stays: Mapping[str, Sequence[slurm.Allocation]],
+) -> JobActivity:
+    ids = job.slurm_ids
+    own = [stay for id_ in ids for stay in stays.get(id_, [])]
+    queued = (queue or {}).get(job.ledger.job_name)
+    is_locked = not queued and not job.spec.finished_manifest() and job.holds_its_folder
+    state = None
+    if queued:
+        state = queued.state
+    elif is_locked:
+        state = "RUNNING"
+    elif ids and stays.get(ids[-1]):
+        state = stays[ids[-1]][-1].state
+    elif ids:
+        state = job.ledger.submissions[-1].end_state or "UNKNOWN"
+    return JobActivity(
+        slurm_job=queued.id if queued else ids[-1] if ids else None,
+        state=state,
+        is_active=bool(queued) or is_locked,
+        node_hours=sum(stay.nodes * stay.seconds for stay in own) / 3600 if own else None,
+        core_hours=sum(stay.cores * stay.seconds for stay in own) / 3600 if own else None,
+        allocations=sum(stay.seconds > 0 for stay in own),
+        planned_device_hours=first_forecast(job.spec),
+    )

@@ -1,0 +1,40 @@
+"""The report's rule, which runs `manyt5 report` with the settings of this run."""
+
+import json
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from manyt5.campaign.files import write_atomically
+from manyt5.campaign.stages import Graph
+from manyt5.campaign.yaml_files import Source
+from manyt5.workflow.shell import shown_and_logged
+from manyt5.workflow.targets import pending_outputs
+
+
+class ReportJob:
+    def __init__(
+        self, workflow: Any, graph: Graph, config_files: Sequence[Path], command_line: Source
+    ) -> None:
+        self._workflow, self._graph, self._command_line = workflow, graph, command_line
+        self._results = graph.campaign.results
+        self._command_line_file = self._results.control / "command-line-config.json"
+        self.log = self._results.latest_log("report", "report")
+        self.arguments = [
+            *(sys.executable, "-m", "manyt5.cli", "report", f"--profile={graph.campaign.profile}"),
+            *(f"--configfile={path}" for path in [*config_files, self._command_line_file]),
+        ]
+
+    def inputs(self, _: Any) -> list[str]:
+        """The rule enters the DAG only when the page is out of date, so it always runs."""
+        self._workflow.dag.forcefiles.add(str(self._results.report))
+        return pending_outputs(self._graph.exports)
+
+    def command(self, _: Any) -> str:
+        return shown_and_logged(shlex.join(self.arguments), [self.log])
+
+    def prepare(self) -> None:
+        content = json.dumps(self._command_line.content, ensure_ascii=False)
+        write_atomically(self._command_line_file, content.encode())
