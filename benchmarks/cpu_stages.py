@@ -80,7 +80,7 @@ def stages(work: Path, corpus: Path, repeat: int, datatrove_python: str | None) 
         peer = _datatrove_seconds(work, small.corpus, model, datatrove_python) / small_mb
         show("datatrove, less its start-up", f"{peer:.3f} ({peer / ours:.1f} times ours)")
     one, two = (sum(usage.wall_seconds for usage in usages[name]) for name in ("one", "two"))
-    show("Two cores against one", f"{one / two:.2f} times faster")
+    show("Two cores against one", f"{one / two:.2f} times faster ({one:.1f} s and {two:.1f} s)")
     for index, rule in enumerate(("shard", "tokenize")):
         peaks = (usages[name][index].peak_mb for name in ("small", "one"))
         show(

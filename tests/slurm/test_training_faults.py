@@ -97,10 +97,10 @@ def test_a_node_crash(cluster, campaign, expected, node):
 @pytest.mark.slow
 def test_preemption(cluster, campaign, expected, tmp_path):
     controller, job = start(cluster, campaign)
-    with runs.paused(campaign):
-        urgent = ("--qos=urgent", "--partition=standard-g", "--nodes=2", f"--account={ACCOUNT}")
-        cluster.ask("sbatch", *urgent, f"--chdir={tmp_path}", "--time=1", "--wrap=true")
-        wait_for(lambda: cluster.queue(campaign)[job] != "RUNNING", "the preemption")
+    runs.signal_ranks(campaign, signal.SIGSTOP)
+    urgent = ("--qos=urgent", "--partition=standard-g", "--nodes=2", f"--account={ACCOUNT}")
+    cluster.ask("sbatch", *urgent, f"--chdir={tmp_path}", "--time=1", "--wrap=true")
+    wait_for(lambda: cluster.queue(campaign)[job] != "RUNNING", "the preemption")
     controller.finish()
     assert_undisturbed(cluster, campaign, expected, starts=2)
 

@@ -79,6 +79,8 @@ class Job:
         # A task that cannot stop in time is ended, while the job can still requeue itself.
         signal.signal(signal.SIGALRM, lambda *_: os._exit(1))
         signal.signal(signal.SIGUSR2, ask_to_stop)
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            signal.signal(number, lambda *_: None)  # submitit's handlers would log in every task.
         environment = os.environ | {
             "JOB_STOP_FILE": str(stop_file),
             "RANK": os.environ["SLURM_PROCID"],

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _NEWLINE = ord("\n")
+_MOST_LINES_FOUND_SINGLY = 500
 _MAY_START_BLANK = np.zeros(256, dtype=bool)
 _MAY_START_BLANK[list(b" \t\r\n\x1a" + codecs.BOM_UTF8[:1])] = True
 
@@ -34,6 +35,18 @@ def trimmed(line: bytes) -> bytes:
     return line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\x1a")
 
 
+def _newlines(chunk: bytes) -> NDArray[np.intp]:
+    """`find` is several times faster than numpy for long lines, and far slower for short ones."""
+    found: list[int] = []
+    position = chunk.find(_NEWLINE)
+    while position >= 0:
+        if len(found) == _MOST_LINES_FOUND_SINGLY:
+            return np.flatnonzero(np.frombuffer(chunk, dtype=np.uint8) == _NEWLINE)
+        found.append(position)
+        position = chunk.find(_NEWLINE, position + 1)
+    return np.array(found, dtype=np.intp)
+
+
 def split_lines(chunks: Iterable[bytes], max_line_bytes: int) -> Iterator[Lines | OverlongLine]:
     """A line that outgrows `max_line_bytes` across chunks is dropped as it streams past."""
     number = 1
@@ -49,7 +62,7 @@ def split_lines(chunks: Iterable[bytes], max_line_bytes: int) -> Iterator[Lines 
 
     for chunk in chunks:
         values = np.frombuffer(chunk, dtype=np.uint8)
-        newlines = np.flatnonzero(values == _NEWLINE)
+        newlines = _newlines(chunk)
         if len(newlines):
             yield from close_line(chunk[: newlines[0]], unterminated=False)
             starts, ends = newlines[:-1] + 1, newlines[1:]

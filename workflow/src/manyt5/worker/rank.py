@@ -4,6 +4,7 @@ import faulthandler
 import os
 import signal
 import time
+import warnings
 from pathlib import Path
 
 from manyt5.campaign.errors import UserError
@@ -36,6 +37,8 @@ def run_rank(spec: TrainSpec, heartbeat_pipe: int) -> int:
         except BrokenPipeError:
             os._exit(CRASHED)  # The supervisor is dead, and with it the lock on the folder.
 
+    # DeepSpeed calls functions that torch has renamed, and every rank would say so.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
     # DeepSpeed reads this as it is imported.
     os.environ["DS_ACCELERATOR"] = "cpu" if spec.hardware.accelerator == "cpu" else "cuda"
     from manyt5.training.ranks import join_ranks
