@@ -138,3 +138,14 @@ def test_an_export_whose_logits_differ_fails_and_leaves_no_model(trained, campai
         campaign.run_stages("export")
     assert not (folder / "model.safetensors").exists()
     assert campaign.pending() == [f"export {MODEL}"]
+
+
+def test_a_damaged_last_checkpoint_is_trained_again_from_the_one_before(trained, campaign):
+    shutil.copytree(trained.folder, campaign.folder, dirs_exist_ok=True)
+    shutil.rmtree(campaign.results / "models" / MODEL / "hf")
+    (campaign.checkpoints(MODEL).folder(6) / "weight-000.safetensors").write_bytes(b"")
+    with pytest.raises(UserError, match="trains on from the checkpoint before it"):
+        campaign.run_stages("export")
+    assert campaign.pending() == [f"train {MODEL}", f"export {MODEL}"]
+    assert "steps 4 to 6" in campaign.start_worker("train", MODEL).finish()
+    assert campaign.final_state(MODEL) == trained.final_state(MODEL)

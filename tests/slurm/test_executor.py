@@ -176,3 +176,28 @@ def test_fifty_languages_under_a_submit_limit_with_random_kills(cluster, hosted)
     assert "waiting for room" in outputs
     assert sorted(trained(hosted)) == codes
     assert len(cluster.jobs(hosted)) == 50
+
+
+def test_an_unknown_sbatch_option_is_reported(cluster, hosted):
+    hosted.configure(site={"sbatch_options": {"exlude": "nid1"}})
+    output = hosted.run(*stand_in.trainings(hosted, "nno_Latn"), succeeds=False)
+    assert "unrecognized option '--exlude=nid1'" in output
+
+
+def test_a_job_with_the_earlier_set_up_does_not_hold_back_the_new_one(cluster, hosted):
+    old, new = stand_in.trainings(hosted, "aaa_Latn", "bbb_Latn")
+    controller = hosted.configure(site={"sbatch_options": {"hold": None}}).start(old)
+    controller.wait_for_output("is held")
+    controller.kill()
+    hosted.configure(site={"sbatch_options": {}, "environment": {"NEW": "1"}})
+    hosted.start(old, new).wait_until(lambda: trained(hosted) == ["bbb_Latn"], "the new set-up")
+
+
+@pytest.mark.slow
+def test_a_job_that_cannot_requeue_itself_is_submitted_again(cluster, hosted):
+    targets = stand_in.trainings(hosted, "nno_Latn")
+    shadow(hosted, "scontrol", "exit 1")
+    controller = stand_in.install(hosted, "crash").start(*targets)
+    controller.wait_until(lambda: "requeueing" in hosted.log("train", "nno_Latn"), "the crash")
+    stand_in.install(hosted, "train")
+    assert "ended as FAILED; submitting it again" in controller.finish()

@@ -1,5 +1,6 @@
 """A real training on two nodes ends with an undisturbed one's weights, whatever strikes it."""
 
+import json
 import shutil
 import signal
 
@@ -36,11 +37,22 @@ def assert_undisturbed(cluster, campaign, expected, starts):
     assert runs.starts(campaign) == starts
 
 
+def status(campaign):
+    return json.loads(campaign.manyt5("status", "--json"))["models"][0]
+
+
 def test_the_next_controller_attaches(cluster, campaign, expected):
     killed, job = start(cluster, campaign)
     with runs.paused(campaign):
         killed.kill()
         shutil.rmtree(campaign.folder / ".snakemake")
+        seen = status(campaign)
+        assert (seen["stage"], seen["slurm_job"], seen["state"]) == ("train", job, "RUNNING")
+        assert seen["step"] == max(campaign.metrics(MODEL))
+        with_slurm, campaign.environment = campaign.environment, {"PATH": "/nowhere"}
+        assert "Slurm does not answer" in campaign.manyt5("status")
+        assert status(campaign)["step"] == seen["step"]
+        campaign.environment = with_slurm
         interrupted = campaign.start(TARGET, "--forceall")
         interrupted.wait_for_output(f"attached to Slurm job {job}")
         interrupted.press_ctrl_c()
@@ -65,10 +77,16 @@ def test_the_time_limit_signal_saves_and_requeues_with_no_controller(cluster, ca
 
 
 def test_a_killed_rank(cluster, campaign, expected):
-    controller, _ = start(cluster, campaign)
+    controller, job = start(cluster, campaign)
     campaign.ranks()[-1].kill()
     controller.finish()
     assert_undisturbed(cluster, campaign, expected, starts=2)
+    query = ("sacct", "-X", "-n", "--duplicates", "--format=ElapsedRaw", f"--jobs={job}")
+    seconds = list(map(int, cluster.ask(*query).split()))
+    assert len(seconds) == 2
+    seen = status(campaign)
+    assert (seen["restarts"], seen["spent_source"]) == (1, "slurm")
+    assert seen["device_hours_spent"] == pytest.approx(2 * sum(seconds) / 3600)
 
 
 @pytest.mark.slow

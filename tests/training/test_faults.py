@@ -150,3 +150,10 @@ def test_a_full_disk_leaves_the_checkpoint_before_it_whole(resumable, expected):
         assert runs.outcome(resumable) == expected
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_a_run_that_lost_its_checkpoints_does_not_start_over_unasked(resumable):
+    shutil.rmtree(resumable.checkpoints(MODEL).folder(0).parent)
+    before = resumable.metrics(MODEL)
+    assert "it is gone" in resumable.start_worker("train", MODEL).finish(succeeds=False)
+    assert resumable.metrics(MODEL) == before

@@ -131,3 +131,11 @@ def test_nine_real_languages_reach_their_exports(campaign, real_corpus):
         # Logits of unit variance add half a nat, and the few sentinels make it vary.
         assert losses[1] == pytest.approx(math.log(vocab_size) + 0.5, abs=0.7)
         assert losses[20] < losses[1] - 1
+
+
+def test_a_model_whose_training_is_purged_is_not_retrained_for_a_changed_export(moved):
+    shutil.rmtree(moved.results / "models" / MODEL / "train")
+    (moved.results / "models" / MODEL / "hf/config.json").write_text("{}")
+    before = moved.file_states("models")
+    assert f"manyt5 retrain {MODEL}" in moved.run(succeeds=False)
+    assert moved.file_states("models") == before

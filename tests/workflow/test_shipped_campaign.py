@@ -43,6 +43,13 @@ def test_the_dry_run_shows_every_job_with_real_resources(shipped):
     assert not shipped.results.exists()
 
 
+def test_the_plan_status_and_report_need_no_torch(shipped):
+    assert "fao_Latn" in shipped.manyt5("plan", "--profile", "lumi")
+    assert shipped.manyt5("status", "--profile", "lumi").count("WAITING") == 58
+    shipped.manyt5("report", "--profile", "lumi")
+    assert "0 of 58" in (shipped.results / "report.html").read_text()
+
+
 def test_the_dag_shows_every_training(shipped):
     assert shipped.run("--dag", "dot").count('label = "train') == 58
 

@@ -3,8 +3,6 @@
 import sys
 import time
 
-_EVERY_SECONDS = 10.0
-
 
 def say(line: str) -> None:
     """One write, so that lines of several processes do not mix."""
@@ -20,15 +18,18 @@ def duration_text(seconds: float) -> str:
 class Progress:
     """Says now and then how far a stage is, and how long the rest will take."""
 
-    def __init__(self, title: str, share_done: float = 0.0) -> None:
-        self._title = title
+    def __init__(
+        self, title: str, share_done: float = 0.0, every_seconds: float = 10, says_end: bool = True
+    ) -> None:
+        self._title, self._every_seconds, self._says_end = title, every_seconds, says_end
         self._share_at_start = share_done
         self._started = self._last_said = time.monotonic()
 
     def update(self, share_done: float) -> None:
         now, share_done = time.monotonic(), min(share_done, 1.0)
         gained = share_done - self._share_at_start
-        if gained > 0 and (share_done == 1 or now - self._last_said >= _EVERY_SECONDS):
+        is_due = now - self._last_said >= self._every_seconds
+        if gained > 0 and (self._says_end if share_done == 1 else is_due):
             self._last_said = now
             seconds_left = (now - self._started) * (1 - share_done) / gained
             say(f"{self._title}: {share_done:.0%}, {duration_text(seconds_left)} left")

@@ -1,7 +1,7 @@
 """Turns one group of corpus files into one shard. A finished group is never read again."""
 
 import base64
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from manyt5.campaign.corpus import CorpusFile
 from manyt5.campaign.files import flush_to_disk, read_json, write_json
 from manyt5.campaign.paths import PROGRESS
+from manyt5.campaign.progress import Progress
 from manyt5.data.hashing import HASH_RANGE, hash_bytes
 from manyt5.data.readers import Reader
 from manyt5.data.sample_plan import SamplePlan
@@ -26,6 +27,14 @@ class UnitResult:
     tallies: list[Tally]
     candidates: Candidates
     documents_also_in_validation: int
+
+
+def texts_of(reader: Reader, tally: Tally) -> Iterator[str]:
+    """One of HPLT's files takes many minutes, so it has a progress line of its own."""
+    progress = Progress(f"reading {tally.name}", every_seconds=60, says_end=False)
+    for texts in reader.batches(tally):
+        yield from texts
+        progress.update(tally.share_of_file_read)
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class UnitWriter:
         self._note_path(number).unlink(missing_ok=True)
         with (self.folder / shard_name(number)).open("wb") as file:
             writer = ShardWriter(file, number)
-            for text in (t for tally in tallies for texts in reader.batches(tally) for t in texts):
+            for text in (text for tally in tallies for text in texts_of(reader, tally)):
                 document = text.encode()
                 text_hash = hash_bytes(document)
                 if text_hash in self.barred_hashes:

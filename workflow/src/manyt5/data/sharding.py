@@ -19,7 +19,7 @@ from manyt5.data.parallel import ordered_map
 from manyt5.data.readers import Reader
 from manyt5.data.sample_plan import SamplePlan, Size, estimate_size, plan_sample
 from manyt5.data.shard_report import file_accounts, refuse_malformed, shard_warnings
-from manyt5.data.shard_units import NOTES, UnitResult, UnitWriter
+from manyt5.data.shard_units import NOTES, UnitResult, UnitWriter, texts_of
 from manyt5.data.tally import Tally
 from manyt5.data.validation_split import Candidates
 
@@ -105,7 +105,7 @@ def _read_own_validation(spec: ShardSpec, reader: Reader) -> _OwnValidation:
     bound = spec.settings.validation_characters
     kept_share = 2 * bound / max(1, estimate_size(reader, files).characters)
     candidates = Candidates()
-    for text in (t for tally in own.tallies for texts in reader.batches(tally) for t in texts):
+    for text in (text for tally in own.tallies for text in texts_of(reader, tally)):
         document = text.encode()
         own.hashes.add(text_hash := hash_bytes(document))
         if text_hash < kept_share * HASH_RANGE or not candidates.copies:

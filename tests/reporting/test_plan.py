@@ -1,0 +1,153 @@
+import csv
+import io
+import json
+import shutil
+from contextlib import chdir
+
+import pytest
+from typer.testing import CliRunner
+
+from manyt5.campaign.assets import assets_root
+from manyt5.campaign.errors import UserError
+from manyt5.cli.app import app
+
+MODEL = "nno_Latn"
+
+
+def plan_text(campaign, *arguments):
+    with chdir(campaign.folder):
+        command = ["plan", "--profile", campaign.profile, *arguments]
+        return CliRunner().invoke(app, command, catch_exceptions=False).stdout
+
+
+def plan(campaign, **changes):
+    what_ifs = [f"--set={key.replace('__', '.')}={value}" for key, value in changes.items()]
+    return json.loads(plan_text(campaign, "--json", *what_ifs))
+
+
+def first(campaign, **changes):
+    return plan(campaign, **changes)["models"][0]
+
+
+@pytest.fixture
+def shipped(campaign):
+    shutil.copy(assets_root() / "config/config.yaml", campaign.folder / "config")
+    campaign.profile = "lumi"
+    return campaign
+
+
+@pytest.fixture
+def one_row(shipped):
+    return shipped.table("language\tcharacters", f"{MODEL}\t400B")
+
+
+def test_hplt_s_published_run(one_row):
+    model = first(one_row, sequences_per_device=45, tokens_per_second_per_device="7,142.857")
+    assert (model["steps"], model["devices"], model["accumulation_steps"]) == (31_250, 128, 1)
+    assert model["input_tokens"] == 92_160_000_000
+    assert (model["wall_hours"], model["device_hours"]) == pytest.approx((28, 3_584))
+    assert model["basis"]["device_hours"] == "given"
+
+
+@pytest.mark.parametrize(("models", "hours"), [(50, 179_200), (100, 358_400), (200, 716_800)])
+def test_hplt_s_published_campaigns(shipped, models, hours):
+    shipped.table("language", *(f"l{number}" for number in range(models)))
+    total = plan(shipped, tokens_per_second_per_device=7142.857)["total"]
+    assert (total["device_hours"], total["billed_gpu_hours"]) == pytest.approx((hours, hours / 2))
+
+
+@pytest.mark.parametrize(("per_device", "micro_steps"), [(32, 1), (16, 2)])
+def test_accumulation(one_row, per_device, micro_steps):
+    model = first(one_row, sequences_per_step=4096, sequences_per_device=per_device)
+    assert model["accumulation_steps"] == micro_steps
+
+
+def test_tokens_per_step_divide_by_the_longer_of_input_and_target(one_row):
+    assert first(one_row, tokens_per_step=8192, nodes=1)["sequences_per_step"] == 16
+    # At this density a row of 512 inputs has between 1,025 and 1,170 targets.
+    dense = {"noise_density": 0.7, "mean_span_length": 8, "site__devices_per_node": 1}
+    assert first(one_row, tokens_per_step=8192, nodes=1, **dense)["sequences_per_step"] == 7
+
+
+def test_a_long_run_has_several_time_limit_segments(one_row):
+    model = first(one_row, nodes=4, tokens_per_second_per_device=7142.857)
+    assert (model["wall_hours"], model["segments"]) == (pytest.approx(112), 3)
+
+
+def test_repetition_is_warned_of_with_what_max_epochs_saves(shipped):
+    def faroese(**changes):
+        return next(m for m in plan(shipped, **changes)["models"] if m["name"] == "fao_Latn")
+
+    model, capped = faroese(), faroese(max_epochs=4)
+    assert 300 < model["languages"]["fao_Latn"]["epochs"] < 900
+    saved = model["billed_gpu_hours"] - capped["billed_gpu_hours"]
+    assert f"`max_epochs: 4` would save {saved:,.0f} billed GPU-hours" in model["warnings"][0]
+    assert capped["languages"]["fao_Latn"]["epochs"] == pytest.approx(4, abs=0.03)
+    assert not capped["warnings"]
+    assert (model["basis"]["steps"], capped["basis"]["steps"]) == ("given", "assumed")
+
+
+def test_auto_fits_the_batch_and_a_batch_that_does_not_fit_is_warned_of(one_row):
+    model = first(one_row, model="xl", nodes=8)
+    assert model["sequences_per_device"] * model["accumulation_steps"] == 90
+    assert model["accumulation_steps"] > 1
+    assert 0.5 * 64 < model["memory_gib_per_device"] < 0.7 * 64
+    assert not model["warnings"]
+    fixed = {"sequences_per_device": 90, "activation_checkpointing": "no"}
+    assert "will not fit" in first(one_row, model="xl", nodes=8, **fixed)["warnings"][0]
+
+
+def test_exceeded_limits_and_budget_are_warned_of(one_row):
+    warnings = plan(one_row, site__gpu_partition="small-g", budget_gpu_hours=10)["warnings"]
+    assert "16 nodes, and the partition small-g allows 4" in warnings[0]
+    assert "budget_gpu_hours" in warnings[1]
+
+
+def test_a_what_if_goes_over_the_rows_and_its_faults_are_named(shipped):
+    shipped.table("language\tsteps", "aa\t5", "bb\t6")
+    assert plan(shipped, steps=7)["total"]["steps"] == 14
+    with pytest.raises(UserError, match="--set: unknown key 'nodez'; did you mean 'nodes'"):
+        plan(shipped, nodez=8)
+    with pytest.raises(UserError, match=r"^languages.tsv line 2 \(aa\) and 1 more: 5760 sequences"):
+        plan(shipped, nodes=7)
+
+
+def test_the_table_and_the_tsv_show_the_same_plan_and_text_stays_text(shipped):
+    shipped.table("language\tname\tcharacters", "aa\t=1+[b]\t400B")
+    row, total = csv.DictReader(io.StringIO(plan_text(shipped, "--tsv")), delimiter="\t")
+    assert (row["title"], row["input_tokens"]) == ("'=1+[b]", "92160000000")
+    assert "device_hours" in row["assumed"].split(",")
+    assert float(total["device_hours"]) == first(shipped)["device_hours"]
+    table = plan_text(shipped)
+    assert f"~{float(row['billed_gpu_hours']):,.0f}" in table
+    assert "Speed is assumed to be 10% of a peak of 191.5" in table
+
+
+def test_measurements_replace_assumptions_and_the_plan_is_what_happens(campaign):
+    campaign.configure(epochs=0.5).languages("fao_Latn", MODEL)
+    assert first(campaign)["basis"]["steps"] == "assumed"
+    planned = first(campaign.run_stages())
+    assert (planned["basis"]["steps"], planned["basis"]["device_hours"]) == ("measured", "assumed")
+    assert planned["languages"]["fao_Latn"]["epochs"] == pytest.approx(0.5, abs=0.02)
+
+    campaign.start_worker("train", "fao_Latn").finish()
+    assert max(campaign.metrics("fao_Latn")) == planned["steps"]
+    assert max(campaign.metrics("fao_Latn", "input_tokens").values()) == planned["input_tokens"]
+    assert campaign.manifest("models/fao_Latn/train")["parameters"] == planned["parameters"]
+    trained, other = plan(campaign)["models"]
+    assert trained["billed_gpu_hours_left"] == 0 < other["billed_gpu_hours_left"]
+    assert other["basis"]["tokens_per_second_per_device"] == "measured"
+    speeds = campaign.metrics("fao_Latn", "tokens_per_second").values()
+    assert min(speeds) < other["tokens_per_second_per_device"] < max(speeds)
+    assert first(campaign, model="tiny")["basis"]["device_hours"] == "assumed"
+    campaign.profile = "slurm"
+    assert first(campaign)["basis"]["tokens_per_second_per_device"] == "assumed"
+
+
+def test_a_run_prints_its_forecast_and_a_budget_stops_it(campaign):
+    campaign.languages(MODEL).configure(steps=3_600, tokens_per_second_per_device=128)
+    output = campaign.configure(top={"budget_gpu_hours": 1.5}).run(succeeds=False)
+    assert "5 pending jobs, 1 of them trainings: 2 device-hours" in output
+    assert "budget_gpu_hours in config/config.yaml is 1.5" in output
+    assert not campaign.results.exists()
+    assert "3 pending jobs, 0 of them trainings" in campaign.run("tokens")
