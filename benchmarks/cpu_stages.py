@@ -123,7 +123,7 @@ def tokenizer(work: Path, corpus: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--repeat", type=int, default=10, help="scanning takes ten times as many")
+    parser.add_argument("--repeat", type=int, default=10, help="scanning takes 30 times as many")
     parser.add_argument("--datatrove-python", help="a Python with datatrove and tokenizers")
     parser.add_argument("--only", choices=["stages", "scanning", "tokenizer"])
     arguments = parser.parse_args()
@@ -131,6 +131,6 @@ if __name__ == "__main__":
         if arguments.only in (None, "stages"):
             stages(Path(name), arguments.corpus, arguments.repeat, arguments.datatrove_python)
         if arguments.only in (None, "scanning"):
-            scanning(Path(name), arguments.corpus, 10 * arguments.repeat)
+            scanning(Path(name), arguments.corpus, 30 * arguments.repeat)
         if arguments.only in (None, "tokenizer"):
             tokenizer(Path(name), arguments.corpus)

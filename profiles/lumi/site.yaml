@@ -9,7 +9,7 @@ account_required: true
 cpu_partition: small
 gpu_partition: standard-g
 partitions:
-  standard-g: {max_minutes: 2880, max_nodes: 1024, cores_per_node: 56, memory_gib_per_node: 480, whole_nodes: true}
+  standard-g: {max_minutes: 2880, max_nodes: 1024, cores_per_node: 56, memory_gib_per_node: 480, devices_per_node: 8, whole_nodes: true}
   small-g: {max_minutes: 4320, max_nodes: 4, cores_per_node: 56, memory_gib_per_node: 480}
   dev-g: {max_minutes: 180, max_nodes: 32, max_node_minutes: 960, cores_per_node: 56, memory_gib_per_node: 480}
   standard: {max_minutes: 2880, max_nodes: 512, cores_per_node: 128, memory_gib_per_node: 224, whole_nodes: true}

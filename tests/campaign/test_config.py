@@ -67,9 +67,15 @@ def test_settings_that_cannot_work_name_their_row(campaign):
         "bb\t\t7",
         "cc\t\t\tal",
     ]
+    table.append("dd\tmany")
     with pytest.raises(UserError) as caught:
         load(campaign, "site: {devices_per_node: 2}\nmixtures: {all: {}}", *table)
-    for words in ("line 2 (aa): vocab_size 300", "line 3 (bb): 7 sequences", "did you mean 'all'"):
+    for words in (
+        "line 2 (aa): vocab_size 300",
+        "line 3 (bb): 7 sequences",
+        "did you mean 'all'",
+        "line 5",
+    ):
         assert words in str(caught.value)
 
 

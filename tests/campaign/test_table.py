@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyt5.campaign.errors import UserError
+from manyt5.campaign.errors import Problems, UserError
 from manyt5.campaign.table import read_table
 
 CLEAN = (
@@ -37,9 +37,7 @@ VARIANTS = {
     .replace("yes", "Yes")
     .encode(),
     "spaces": CLEAN.replace("\t", " \t\u00a0").replace("\n", " \t\t\n").encode(),
-    "title": (
-        "One language per row, 2026\n\n# note\n" + CLEAN.replace("\n", "\n\t\t\n#x\n")
-    ).encode(),
+    "title": ("Language, size and cost\n\n# note\n" + CLEAN.replace("\n", "\n\t\t\n#x\n")).encode(),
     "suffixes": CLEAN.replace("92000000000", "92B")
     .replace("1500", "1.5k")
     .replace("31250", "31,250")
@@ -56,7 +54,10 @@ def read(tmp_path_factory):
 
     def read(content):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return [replace(row, place="") for row in read_table(path)]
+        problems = Problems()
+        rows = read_table(path, problems)
+        problems.raise_if_any()
+        return [replace(row, place="") for row in rows]
 
     return read
 
@@ -83,7 +84,8 @@ def test_a_variant_gives_the_clean_result(read, variant):
         ("language\n../etc", "line 2: .*cannot name a folder.*such as 'etc'"),
         ("language\tsteps\na\t31.250", "line 2: steps: '31.250' is ambiguous"),
         ("language\tepochs\na\t1,500", "line 2: epochs: '1,500' is ambiguous"),
-        ("language,steps\na,31,250", "line 2: the cell '250' stands under no column"),
+        ("language,name\na,B,C", "line 2: the cell 'C' stands under no column"),
+        ("language,steps,nodes\na,31,250,", "line 2: .*a comma in a number"),
         ("language\tsteps\na\t-3", "line 2: steps is -3, but it should be greater than 0"),
         ("language\tsteps\tepochs\na\t1\t2", "line 2: steps and epochs are alternatives"),
         ("language\tmonolingual\na\tmaybe", "line 2: monolingual: 'maybe' is neither yes nor no"),
@@ -111,3 +113,15 @@ def test_no_table_gives_a_traceback(read, body, delimiter):
         assert "languages.tsv" in str(error)
     else:
         assert all(row.language.replace("-", "").replace("_", "").isalnum() for row in rows)
+
+
+def test_a_space_inside_an_aligned_cell_does_not_split_it(read):
+    lines = [
+        "language  name           steps   nodes",
+        "aa        Sign Language",
+        f"{'bb':25}31 250",
+    ]
+    assert [(row.name, row.settings) for row in read("\n".join(lines))] == [
+        ("Sign Language", {}),
+        ("bb", {"steps": 31_250}),
+    ]

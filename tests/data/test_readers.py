@@ -206,3 +206,19 @@ def test_a_sample_is_the_same_in_any_format_and_chunk_size(read, monkeypatch):
 def test_lines_that_are_not_taken_are_not_parsed(read):
     _, tally = read("a.jsonl", b"not JSON\n" * 1_000, rate=0.05)
     assert tally.documents_malformed == 1_000 - tally.documents_not_sampled < 100
+
+
+def test_a_stretch_of_zero_bytes_is_refused(read):
+    with pytest.raises(UserError, match=r"a\.jsonl is truncated or corrupt.*zero bytes"):
+        read("a.jsonl", json_lines(documents(30)) + bytes(4_096), rate=0.001)
+
+
+def test_nothing_is_added_to_the_end_of_a_zstd_file(read):
+    assert read("a.txt.zst", zstandard.compress("one\ntwo".encode("utf-16")))[0] == ["one", "two"]
+    with pytest.raises(UserError, match="ends in the middle of line 1"):
+        read("a.jsonl.zst", zstandard.compress(b'{"text": "cut'))
+
+
+def test_each_file_has_its_own_draw(read):
+    content = json_lines(documents(100))
+    assert read("part.1.jsonl", content, rate=0.2)[0] != read("part.2.jsonl", content, rate=0.2)[0]

@@ -88,7 +88,7 @@ def test_a_sample_has_its_size_and_is_even_over_files_and_within_them(campaign):
 def test_a_misleading_head_costs_a_second_pass_and_not_the_sample_s_size(
     campaign, monkeypatch, capsys
 ):
-    monkeypatch.setattr(sample_plan, "_DOCUMENTS_LOOKED_AT", 1)
+    monkeypatch.setattr(sample_plan, "_DOCUMENTS_LOOKED_AT", 100)
     generator = random.Random(0)
     padded = (
         f'{{"text": "{n}", "xml": "{generator.randbytes(500).hex()}"}}\n' for n in range(6_000)
@@ -161,7 +161,8 @@ def test_a_data_set_s_own_validation_split_is_never_trained_on(campaign, layout)
     train, validation, manifest = shard(campaign)
     assert (sorted(train), sorted(validation)) == (sorted(texts[:200]), sorted(texts[200:280]))
     assert manifest["documents_also_in_validation"] == 10
-    train, validation, _ = shard(campaign, validation_characters=3_000)
+    train, validation, manifest = shard(campaign, validation_characters=3_000)
+    assert "documents are not used" in " ".join(manifest["warnings"])
     assert sorted(train) == sorted(texts[:200])
     assert 2_000 < sum(map(len, validation)) <= 3_000
 
@@ -185,3 +186,32 @@ def test_too_many_malformed_records_fail_the_stage(campaign):
 def test_a_wrong_size_in_the_table_gets_a_warning(campaign):
     campaign.languages(CODE).table("language\tcharacters", f"{CODE}\t1B").run_stages("shard")
     assert "1,000,000,000 characters" in campaign.manifest(f"text/{CODE}")["warnings"][0]
+
+
+def test_bad_files_are_named_together_and_fetching_them_again_keeps_the_rest(campaign):
+    write_hplt(campaign.corpus(CODE), documents(1_200), files=12)
+    expected = shard(campaign)
+    shutil.rmtree(campaign.results)
+    whole = {path: path.read_bytes() for path in sorted(campaign.corpus(CODE).iterdir())[1:4:2]}
+    for path, content in whole.items():
+        path.write_bytes(content[:-30])
+    with pytest.raises(UserError, match="2 problems"):
+        shard(campaign)
+    times = {path: path.stat().st_mtime_ns for path in campaign.results.rglob("train-*.zst")}
+    for path, content in whole.items():
+        path.write_bytes(content)
+    assert shard(campaign) == expected
+    assert sum(path.stat().st_mtime_ns == time for path, time in times.items()) == 10
+
+
+def test_a_wrong_text_field_is_refused_before_the_corpus_is_read(campaign):
+    with pytest.raises(UserError, match="no text in the field 'body'"):
+        shard(campaign.languages(CODE), text_field="body")
+    assert not list(campaign.results.rglob("train-*"))
+
+
+def test_a_file_with_no_good_record_fails_the_stage(campaign):
+    write(campaign.corpus(CODE) / "good.jsonl", json_lines(documents(300)))
+    write(campaign.corpus(CODE) / "sources.jsonl", b"<html>404</html>\n")
+    with pytest.raises(UserError, match=r"no record could be read .*sources\.jsonl line 1"):
+        shard(campaign)

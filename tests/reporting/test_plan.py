@@ -151,3 +151,15 @@ def test_a_run_prints_its_forecast_and_a_budget_stops_it(campaign):
     assert "budget_gpu_hours in config/config.yaml is 1.5" in output
     assert not campaign.results.exists()
     assert "3 pending jobs, 0 of them trainings" in campaign.run("tokens")
+
+
+def test_a_whole_node_is_billed_whole(one_row):
+    model = first(one_row, site__devices_per_node=4)
+    assert model["billed_gpu_hours"] == pytest.approx(16 * 4 * model["wall_hours"])
+
+
+def test_a_language_of_unknown_size_is_warned_of(shipped):
+    assert (
+        "no `characters` in the table, for aa;"
+        in plan(shipped.table("language", "aa"))["warnings"][0]
+    )

@@ -74,11 +74,13 @@ def load_campaign(
 ) -> Campaign:
     """The campaign in the current folder. `what_if` overrides the settings of every model."""
     problems = Problems()
+    rows, config = [], None
     with problems.collecting():
-        rows = read_table()
+        rows = read_table(TABLE_FILE, problems)
     with problems.collecting():
         config = read_config(profile, overrides)
-    problems.raise_if_any()
+    if config is None:
+        raise problems.as_error()
 
     results = Results(config.results)
     started = dict(started_trainings(results))

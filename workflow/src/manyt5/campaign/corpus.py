@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from manyt5.campaign.errors import UserError
@@ -26,7 +26,7 @@ _FORMATS: dict[str, Format] = {
 _NOT_TEXT = re.compile(
     r".*\.(md5|sha\d*|crc|map)(sum)?(\.txt)?|(md5|sha\d*|check)sums?(\.\w+)?"
     r"|(counts|manifest|state|dataset_infos?|dataset_dict)\.json|cache-\w+\.arrow"
-    r"|(readme|licen[cs]e|sources)(\.\w+)?|_success|thumbs\.db|desktop\.ini",
+    r"|(readme|licen[cs]e)(\.md|\.txt)?|sources\.md|_success|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
 _VALIDATION = re.compile(r"(^|[/._-])(validation|valid|val|dev)([/._\d-]|$)", re.IGNORECASE)
@@ -57,6 +57,13 @@ def file_format(name: str) -> Format | None:
         return _FORMATS.get(path.suffix)
     inner = _FORMATS.get(Path(path.stem).suffix)
     return inner if inner in ("jsonl", "text") else None
+
+
+def without_endings(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.suffix.lower() in COMPRESSION_SUFFIXES:
+        path = path.with_suffix("")
+    return str(path.with_suffix(""))
 
 
 def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
@@ -113,14 +120,7 @@ def _role(name: str, quality_bins: Sequence[int]) -> Role:
 
 def work_units(files: Sequence[CorpusFile]) -> list[list[CorpusFile]]:
     """Groups of files that each become one shard: few for Lustre, enough for many cores."""
+    # Coarse, so that fetching one file again leaves the other groups as they were.
     total_bytes = sum(file.stored_bytes for file in files)
-    least_bytes = max(total_bytes / 256, min(total_bytes / 16, 256e6))
-    units: list[list[CorpusFile]] = []
-    unit_bytes = least_bytes
-    for file in files:
-        if unit_bytes >= least_bytes:
-            units.append([])
-            unit_bytes = 0
-        units[-1].append(file)
-        unit_bytes += file.stored_bytes
-    return units
+    count = min(len(files), 256, max(16, 2 ** (total_bytes // 512_000_000).bit_length()))
+    return [list(files[first::count]) for first in range(count)]

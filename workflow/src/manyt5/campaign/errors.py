@@ -38,12 +38,15 @@ class Problems:
                 self.add(cause, place)
 
     def raise_if_any(self) -> None:
+        if self._places_by_cause:
+            raise self.as_error()
+
+    def as_error(self) -> UserError:
         problems = []
         for cause, places in self._places_by_cause.items():
             others = f" and {len(places) - 1} more" if len(places) > 1 else ""
             problems.append(f"{places[0]}{others}: {cause}" if places else cause)
-        if problems:
-            raise UserError(*problems)
+        return UserError(*problems)
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from manyt5.campaign.campaign import Campaign, Language, Model
-from manyt5.campaign.errors import Problems
 from manyt5.campaign.records import Identity, Record
 from manyt5.campaign.settings import RecipeSettings
 from manyt5.recipe.shapes import NAMED_SHAPES
@@ -41,10 +40,10 @@ def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) ->
     return {**_set_values(recipe), "seed": seed, "text": text}
 
 
-def refuse_changes(
+def forbidden_changes(
     campaign: Campaign, texts: Mapping[str, Identity], trainings: Mapping[str, Identity]
-) -> None:
-    problems = Problems()
+) -> list[str]:
+    problems = []
     for name, record in campaign.started.items():
         saved = record.identity
         if name in trainings:
@@ -56,12 +55,12 @@ def refuse_changes(
         else:
             continue
         if changes:
-            problems.add(
+            problems.append(
                 f"{name} has {'finished' if record.manifest else 'started'} training, and since "
                 f"then {'; '.join(changes[:5])}. Undo that to keep the model, or run "
                 f"`manyt5 retrain {name}` to move it aside and train anew."
             )
-    problems.raise_if_any()
+    return problems
 
 
 def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[str]:

@@ -10,6 +10,8 @@ METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 # Changes whenever a job has saved work that a restart can build on.
 PROGRESS = "progress.json"
+SHARD_FILES = "train-*.zst"
+UNIT_NOTES = "unit-*.json"
 LOCK = ".lock"
 CANCELLED = "cancelled"
 

@@ -18,6 +18,7 @@ class Partition(Strict):
     max_node_minutes: Maybe[Count] = None
     cores_per_node: Maybe[Count] = None
     memory_gib_per_node: Maybe[Positive] = None
+    devices_per_node: Maybe[Count] = None
     whole_nodes: Switch = False
 
     def minutes_on(self, nodes: int) -> int:

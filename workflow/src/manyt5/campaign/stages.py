@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from manyt5.campaign.campaign import Campaign, Model
-from manyt5.campaign.errors import Problems
-from manyt5.campaign.identities import refuse_changes, text_identity, training_identity
+from manyt5.campaign.errors import Problems, UserError
+from manyt5.campaign.identities import forbidden_changes, text_identity, training_identity
 from manyt5.campaign.paths import MANIFEST
 from manyt5.campaign.records import fingerprint
 from manyt5.campaign.runs import raw_tokens_per_step, stated_steps
@@ -81,7 +81,11 @@ class Graph:
         self.models = {name: self._model(model) for name, model in campaign.models.items()}
 
     def refuse_changes_under_trainings(self) -> None:
-        refuse_changes(
+        if changes := self.changes_under_trainings():
+            raise UserError(*changes)
+
+    def changes_under_trainings(self) -> list[str]:
+        return forbidden_changes(
             self.campaign,
             {code: stage.spec.identity for code, stage in self.shards.items()},
             {name: stages.train.spec.identity for name, stages in self.models.items()},

@@ -38,9 +38,9 @@ class Row:
     settings: Mapping[str, Any]
 
 
-def read_table(path: Path = TABLE_FILE) -> list[Row]:
-    (header_line, header), *body = read_cells(path, key_column="language")
-    problems = Problems()
+def read_table(path: Path, problems: Problems) -> list[Row]:
+    """The rows that have no fault."""
+    (header_line, header), *body = read_cells(path, "language", _Columns.model_fields)
     columns = [column_name(cell) for cell in header]
     for index, column in enumerate(columns):
         if column and column not in _Columns.model_fields:
@@ -59,7 +59,6 @@ def read_table(path: Path = TABLE_FILE) -> list[Row]:
             rows.append(row)
     if not body:
         problems.add(f"{path} has a header and no rows; add a row for each language")
-    problems.raise_if_any()
     return rows
 
 

@@ -3,6 +3,8 @@
 import io
 import re
 import warnings
+from collections.abc import Collection
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -22,16 +24,16 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip(_PADDING + "\"'").lower())
 
 
-def read_cells(path: Path, key_column: str) -> list[NumberedCells]:
+def read_cells(path: Path, key_column: str, known_columns: Collection[str]) -> list[NumberedCells]:
     """The header and then each row, with their line numbers.
 
-    The header is the first line that has `key_column`; what stands above it is a title.
+    The header has `key_column`, and is the line that looks most like one. Above it is a title.
     """
     lines = [
         "" if _COMMENT.match(line) or _RULER.fullmatch(line) else line
         for line in read_text(path).split("\n")
     ]
-    start, delimiter = _find_header(path, lines, key_column)
+    start, delimiter = _find_header(path, lines, key_column, known_columns)
     if delimiter:
         rows = _split_at_delimiter(path, lines, start, delimiter)
     else:
@@ -40,16 +42,20 @@ def read_cells(path: Path, key_column: str) -> list[NumberedCells]:
     return [(line, cells) for line, cells in stripped if any(cells)]
 
 
-def _find_header(path: Path, lines: list[str], key_column: str) -> tuple[int, str | None]:
+def _find_header(
+    path: Path, lines: list[str], key_column: str, known_columns: Collection[str]
+) -> tuple[int, str | None]:
+    """Its index, and its delimiter; None for spaces."""
+    readings = []
     for index, line in enumerate(lines):
-        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            if key_column in map(column_name, line.split(delimiter)):
-                return index, delimiter
-    # A title may well hold the word, so among aligned lines the last one that does is taken.
-    for index, line in reversed(list(enumerate(lines))):
-        names = [column_name(word) for word in line.split()]
-        if key_column in names[:1] or (key_column in names and "  " in line):
-            return index, None
+        for delimiter in [*sorted(_DELIMITERS, key=line.count, reverse=True), None]:
+            names = [name for name in map(column_name, line.split(delimiter)) if name]
+            if key_column in names:
+                known = sum(name in known_columns for name in names)
+                readings.append((2 * known - len(names), index, delimiter))
+                break
+    if readings:
+        return max(readings, key=lambda reading: reading[0])[1:]
     first = next((number for number, line in enumerate(lines, 1) if line), 1)
     raise UserError(
         f"{path} line {first}: no header with a column {key_column!r}; start the table with a "
@@ -86,9 +92,24 @@ def _split_at_delimiter(
                 f"{path} line {line}: a quoted cell runs on into the next row; "
                 "close or remove the quote"
             )
+        typed = lines[line - 1]
+        if (
+            delimiter == ","
+            and typed.count(",") > lines[start].count(",")
+            and _splits_a_number(cells)
+        ):
+            raise UserError(
+                f"{path} line {line}: it has more cells than the header, so a comma in a number "
+                "may have split it; put quotes around the number, or write it without commas"
+            )
         rows.append((line, cells))
         line += 1 + sum(cell.count("\n") for cell in cells)
     return rows
+
+
+def _splits_a_number(cells: list[str]) -> bool:
+    pairs = (f"{left},{right}" for left, right in pairwise(cells))
+    return any(re.fullmatch(r"\d{1,3},\d{3}", pair) for pair in pairs)
 
 
 def _split_aligned(path: Path, lines: list[str], start: int) -> list[NumberedCells]:
@@ -99,8 +120,10 @@ def _split_aligned(path: Path, lines: list[str], start: int) -> list[NumberedCel
     rows = []
     for number, line in enumerate(lines[start:], start + 1):
         found = list(cell.finditer(line))
-        if len(found) != len(headings) == len(line.split()):
-            found = list(re.finditer(r"\S+", line))
+        words = list(re.finditer(r"\S+", line))
+        # A cell that fills its column leaves only one space before the next.
+        if [_column_of(word, headings) for word in words] == list(range(len(headings))):
+            found = words
         columns = [_column_of(match, headings) for match in found]
         if len(found) == len(headings):
             columns = list(range(len(headings)))

@@ -116,9 +116,15 @@ def status(
         forecast = _forecast(profile, config_files)
         activity = observe(forecast.campaign.results)
         statuses = model_statuses(forecast, activity)
+        warnings = forecast.graph.changes_under_trainings()
         if not as_json:
-            return status_table(statuses, activity.slurm_error)
-        content = {"models": list(map(asdict, statuses)), "slurm_error": activity.slurm_error}
+            lines = (f"\nwarning: {warning}" for warning in warnings)
+            return status_table(statuses, activity.slurm_error) + "".join(lines)
+        content = {
+            "models": list(map(asdict, statuses)),
+            "slurm_error": activity.slurm_error,
+            "warnings": warnings,
+        }
         return json.dumps(content, indent=None if watches else 1)
 
     if watches:

@@ -1,11 +1,9 @@
 """How much of a corpus to take, decided from a look at its size."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from math import sqrt
-
-import numpy as np
 
 from manyt5.campaign.corpus import CorpusFile
 from manyt5.campaign.settings import TextSettings
@@ -37,26 +35,27 @@ class SamplePlan:
     candidate_share: float
 
 
-def estimate_size(reader: Reader, files: Sequence[CorpusFile]) -> Size:
+def estimate_size(reader: Reader, files: Sequence[CorpusFile]) -> tuple[Size, list[Tally]]:
     """Scales the heads of some files up by stored bytes, for each kind of file on its own."""
     kinds: dict[str, list[CorpusFile]] = {}
     for file in files:
         kinds.setdefault(file.name.rpartition(".")[2], []).append(file)
     documents = characters = 0.0
+    looked_at: list[Tally] = []
     for alike in kinds.values():
-        ends = np.cumsum([file.stored_bytes for file in alike])
-        points = ends[-1] * (np.arange(_FILES_LOOKED_AT) + 0.5) / _FILES_LOOKED_AT
-        few = len(alike) <= _FILES_LOOKED_AT
-        chosen = alike if few else [alike[i] for i in np.unique(np.searchsorted(ends, points))]
-        sizes = [_estimate_file(reader, file) for file in chosen]
-        scale = float(ends[-1]) / max(1, sum(file.stored_bytes for file in chosen))
+        chosen = alike[:: -(-len(alike) // _FILES_LOOKED_AT)]
+        tallies = [Tally(file.name) for file in chosen]
+        sizes = [_estimate_file(reader, tally) for tally in tallies]
+        looked_at += tallies
+        stored_bytes = sum(file.stored_bytes for file in alike)
+        scale = stored_bytes / max(1, sum(file.stored_bytes for file in chosen))
         documents += scale * sum(size.documents for size in sizes)
         characters += scale * sum(size.characters for size in sizes)
-    return Size(documents, characters)
+    return Size(documents, characters), looked_at
 
 
-def _estimate_file(reader: Reader, file: CorpusFile) -> Size:
-    tally, characters = Tally(file.name), 0
+def _estimate_file(reader: Reader, tally: Tally) -> Size:
+    characters = 0
     with closing(reader.batches(tally)) as batches:
         for texts in batches:
             characters += sum(map(len, texts))
@@ -66,12 +65,21 @@ def _estimate_file(reader: Reader, file: CorpusFile) -> Size:
     return Size(tally.documents_read / share, characters / share)
 
 
+def _rounded_up(share: float, steps_per_doubling: int = 8) -> float:
+    """In coarse steps, so that a slightly different estimate gives the same plan."""
+    return min(
+        1.0, math.exp2(math.ceil(math.log2(share) * steps_per_doubling) / steps_per_doubling)
+    )
+
+
 def plan_sample(size: Size, settings: TextSettings, needs_validation: bool) -> SamplePlan:
     characters, documents = max(size.characters, 1), max(size.documents, 1)
     share = settings.sample_characters / characters
-    rate = min(1.0, share * (_MARGIN + 5 / sqrt(share * documents)))
+    rate = _rounded_up(share * (_MARGIN + 5 / math.sqrt(share * documents)))
     validation_share = min(
         settings.validation_share, settings.validation_characters / (rate * characters)
     )
     candidate_share = max(2 * validation_share, _LEAST_CANDIDATES / (rate * documents))
-    return SamplePlan(rate, min(1.0, candidate_share) if needs_validation else 0.0)
+    return SamplePlan(
+        rate, _rounded_up(candidate_share, steps_per_doubling=1) if needs_validation else 0.0
+    )

@@ -38,6 +38,19 @@ def _parsed(tallies: Sequence[Tally]) -> int:
 
 def refuse_malformed(spec: ShardSpec, tallies: Sequence[Tally]) -> None:
     limit = spec.settings.max_malformed_share
+    # A sample may hold just one record of a file, and that one a bad one.
+    without_text = [
+        tally
+        for tally in tallies
+        if 0 < tally.documents_malformed == _parsed([tally])
+        if tally.documents_malformed >= 20 or not tally.documents_not_sampled
+    ]
+    if without_text and limit < 1:
+        raise UserError(
+            f"{spec.corpus.location}: no record could be read in {len(without_text)} of its files "
+            f"({'; '.join(tally.first_faults[0] for tally in without_text[:3])}). Mend them, or "
+            "move them out of the corpus."
+        )
     if sum(tally.documents_malformed for tally in tallies) > limit * _parsed(tallies):
         raise UserError(
             f"{spec.corpus.location}: {_malformed_text(tallies)}. That is more than "
@@ -54,6 +67,12 @@ def shard_warnings(
     if unread := spec.corpus.files_for("unknown format", "test split"):
         listed = ", ".join(f"{file.name} ({file.role})" for file in unread[:5])
         warnings.append(f"{len(unread)} files were not read, such as {listed}")
+    if facts["documents_validation_unused"]:
+        names = ", ".join(file.name for file in spec.corpus.files_for("validation")[:3])
+        warnings.append(
+            f"{facts['documents_validation_unused']:,} documents are not used: the validation "
+            f"split ({names}) is larger than validation_characters"
+        )
     if facts["documents_also_in_validation"]:
         warnings.append(
             f"{facts['documents_also_in_validation']:,} training documents are also in the "

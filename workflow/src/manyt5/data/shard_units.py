@@ -4,12 +4,14 @@ import base64
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from manyt5.campaign.corpus import CorpusFile
+from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import flush_to_disk, read_json, write_json
-from manyt5.campaign.paths import PROGRESS
+from manyt5.campaign.paths import PROGRESS, UNIT_NOTES
 from manyt5.campaign.progress import Progress
 from manyt5.data.hashing import HASH_RANGE, hash_bytes
 from manyt5.data.readers import Reader
@@ -18,8 +20,6 @@ from manyt5.data.shards import BLOCK, Blocks, ShardWriter, shard_name
 from manyt5.data.tally import Tally
 from manyt5.data.validation_split import Candidates
 
-NOTES = "unit-*.json"
-
 
 @dataclass(frozen=True)
 class UnitResult:
@@ -27,6 +27,7 @@ class UnitResult:
     tallies: list[Tally]
     candidates: Candidates
     documents_also_in_validation: int
+    unreadable_files: Sequence[str] = ()
 
 
 def texts_of(reader: Reader, tally: Tally) -> Iterator[str]:
@@ -47,10 +48,19 @@ class UnitWriter:
 
     def __call__(self, task: tuple[int, Sequence[CorpusFile]]) -> UnitResult:
         number, files = task
-        result = self._recall(number)
+        inputs = {
+            "plan": asdict(self.plan),
+            "files": {file.name: file.stored_bytes for file in files},
+            "barred_hashes": sum(self.barred_hashes),
+        }
+        result = self._recall(number, inputs)
         if result is None:
-            result = self._write(number, files)
-            self._note(number, result)
+            try:
+                result = self._write(number, files)
+            except UserError as error:
+                # The other groups go on, so that one pass finds most of the bad files.
+                return UnitResult(np.empty(0, BLOCK), [], Candidates(), 0, error.problems)
+            self._note(number, inputs, result)
         return result
 
     def _write(self, number: int, files: Sequence[CorpusFile]) -> UnitResult:
@@ -75,23 +85,23 @@ class UnitWriter:
         return UnitResult(blocks, tallies, candidates, barred)
 
     def _note_path(self, number: int) -> Path:
-        return self.folder / NOTES.replace("*", f"{number:03}")
+        return self.folder / UNIT_NOTES.replace("*", f"{number:03}")
 
-    def _note(self, number: int, result: UnitResult) -> None:
+    def _note(self, number: int, inputs: dict[str, Any], result: UnitResult) -> None:
         note = {
-            "plan": asdict(self.plan),
+            "inputs": inputs,
             "blocks": base64.b64encode(result.blocks.tobytes()).decode(),
             "tallies": [asdict(tally) for tally in result.tallies],
             "candidates": {text.decode(): n for text, n in result.candidates.copies.items()},
             "documents_also_in_validation": result.documents_also_in_validation,
         }
         write_json(self._note_path(number), note)
-        write_json(self.folder / PROGRESS, {"shard": number, "plan": note["plan"]})
+        write_json(self.folder / PROGRESS, {"shard": number, "plan": inputs["plan"]})
 
-    def _recall(self, number: int) -> UnitResult | None:
+    def _recall(self, number: int, inputs: dict[str, Any]) -> UnitResult | None:
         note = read_json(self._note_path(number))
         shard = self.folder / shard_name(number)
-        if not note or note["plan"] != asdict(self.plan) or not shard.exists():
+        if not note or note["inputs"] != inputs or not shard.exists():
             return None
         blocks = np.frombuffer(base64.b64decode(note["blocks"]), dtype=BLOCK)
         if shard.stat().st_size != blocks["stored_bytes"].sum():

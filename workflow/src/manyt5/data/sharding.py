@@ -9,7 +9,7 @@ import numpy as np
 from manyt5.campaign.corpus import work_units
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import read_json, write_atomically, write_json
-from manyt5.campaign.paths import PROGRESS
+from manyt5.campaign.paths import PROGRESS, SHARD_FILES, UNIT_NOTES
 from manyt5.campaign.progress import Progress, say
 from manyt5.campaign.records import Outcome
 from manyt5.campaign.specs import ShardSpec
@@ -19,7 +19,7 @@ from manyt5.data.parallel import ordered_map
 from manyt5.data.readers import Reader
 from manyt5.data.sample_plan import SamplePlan, Size, estimate_size, plan_sample
 from manyt5.data.shard_report import file_accounts, refuse_malformed, shard_warnings
-from manyt5.data.shard_units import NOTES, UnitResult, UnitWriter, texts_of
+from manyt5.data.shard_units import UnitResult, UnitWriter, texts_of
 from manyt5.data.tally import Tally
 from manyt5.data.validation_split import Candidates
 
@@ -95,7 +95,11 @@ def shard(spec: ShardSpec, cores: int) -> Outcome:
         facts=facts,
         warnings=shard_warnings(spec, facts, tallies),
         outputs=[spec.folder / name for name in names],
-        scratch=[spec.folder / _PLAN, spec.folder / PROGRESS, *spec.folder.glob(NOTES)],
+        scratch=[
+            *(spec.folder / name for name in (_PLAN, PROGRESS)),
+            *spec.folder.glob(UNIT_NOTES),
+            *(path for path in spec.folder.glob(SHARD_FILES) if path.name not in names),
+        ],
     )
 
 
@@ -103,7 +107,7 @@ def _read_own_validation(spec: ShardSpec, reader: Reader) -> _OwnValidation:
     files = spec.corpus.files_for("validation")
     own = _OwnValidation([Tally(file.name) for file in files])
     bound = spec.settings.validation_characters
-    kept_share = 2 * bound / max(1, estimate_size(reader, files).characters)
+    kept_share = 2 * bound / max(1, estimate_size(reader, files)[0].characters)
     candidates = Candidates()
     for text in (text for tally in own.tallies for text in texts_of(reader, tally)):
         document = text.encode()
@@ -120,7 +124,9 @@ def _scan_until_enough(spec: ShardSpec, reader: Reader, own: _OwnValidation, cor
     if saved := read_json(spec.folder / _PLAN):
         plan = SamplePlan(**saved["plan"])
     else:
-        size = estimate_size(reader, spec.corpus.files_for("train"))
+        size, heads = estimate_size(reader, spec.corpus.files_for("train"))
+        if not size.characters:
+            refuse_malformed(spec, heads)  # Before hours are spent on a wrong text_field.
         plan = plan_sample(size, settings, needs_validation)
     while True:
         write_json(spec.folder / _PLAN, {"plan": asdict(plan)})
@@ -149,6 +155,8 @@ def _scan(spec: ShardSpec, writer: UnitWriter, cores: int) -> _Scan:
     for (number, _), result in zip(tasks, finished, strict=True):
         results[number] = result
         progress.update(sum(len(unit.tallies) for unit in results.values()) / len(files))
+    if faults := [fault for unit in results.values() for fault in unit.unreadable_files]:
+        raise UserError(*faults)
     return _Scan([results[number] for number in range(len(units))])
 
 

@@ -12,6 +12,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from manyt5.campaign.errors import UserError
+from manyt5.campaign.paths import SHARD_FILES
 
 INDEX = "index.npy"
 VALIDATION = "validation.zst"
@@ -33,7 +34,7 @@ _BLOCKS_BEFORE_GROWTH = 256
 
 
 def shard_name(number: int) -> str:
-    return f"train-{number:03}.zst"
+    return SHARD_FILES.replace("*", f"{number:03}")
 
 
 def _compressor() -> zstandard.ZstdCompressor:

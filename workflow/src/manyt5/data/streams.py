@@ -18,8 +18,9 @@ from manyt5.campaign.text_files import wide_encoding
 CHUNK_BYTES = 2**19
 DECODING_ERRORS = (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error, zstandard.ZstdError)
 _LONGEST_ZSTD_WINDOW = 2**31
+_HOLE = bytes(512)
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
-# A blank line, which compresses to something else than itself.
+# It compresses to something else than itself, so a cut raw block cannot pass it through.
 _END_MARK = b"\n" + b" \t" * 64 + b"\n"
 
 
@@ -41,8 +42,16 @@ def _decompressed_chunks(suffix: str, file: IO[bytes]) -> Iterator[bytes]:
         file.seek(0)
     if is_zstd:
         return _zstd_chunks(file)
-    stream = _OPENERS[suffix](file) if suffix in _OPENERS else file
-    return iter(partial(stream.read, CHUNK_BYTES), b"")
+    if suffix in _OPENERS:
+        return iter(partial(_OPENERS[suffix](file).read, CHUNK_BYTES), b"")
+    return _plain_chunks(file)
+
+
+def _plain_chunks(file: IO[bytes]) -> Iterator[bytes]:
+    while chunk := file.read(CHUNK_BYTES):
+        if b"\0" in chunk and _HOLE in chunk:
+            raise OSError("it has a stretch of zero bytes, as an interrupted copy leaves")
+        yield chunk
 
 
 class _WithEndMark:
@@ -65,9 +74,13 @@ def _zstd_chunks(file: IO[bytes]) -> Iterator[bytes]:
     decompressor = zstandard.ZstdDecompressor(max_window_size=_LONGEST_ZSTD_WINDOW)
     source = cast(IO[bytes], _WithEndMark(file))
     stream = decompressor.stream_reader(source, read_size=2**16, read_across_frames=True)
-    tail = b""
+    held: list[bytes] = []
     while chunk := stream.read(CHUNK_BYTES):
-        tail = (tail + chunk[-len(_END_MARK) :])[-len(_END_MARK) :]
-        yield chunk
-    if tail != _END_MARK:
+        if len(chunk) >= len(_END_MARK):
+            yield from held
+            held = []
+        held.append(chunk)
+    last = b"".join(held)
+    if not last.endswith(_END_MARK):
         raise EOFError("it ends inside a zstd frame")
+    yield last.removesuffix(_END_MARK)

@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 import numpy as np
 
+from manyt5.campaign.corpus import without_endings
 from manyt5.data.hashing import HASH_RANGE, key_of, random_bits
 
 _FAULTS_KEPT = 10
@@ -33,9 +33,8 @@ class Draw:
 
     def __init__(self, tally: Tally, rate: float, seed: int) -> None:
         self._tally, self._rate = tally, rate
-        # Without its suffixes, so that another format or compression gives the same sample.
-        path = PurePosixPath(tally.name)
-        self._key = key_of("sample", seed, str(path.parent), path.name.split(".")[0])
+        # Without its endings, so that another format or compression gives the same sample.
+        self._key = key_of("sample", seed, without_endings(tally.name))
         self._drawn_until = 0
         self._taken_ahead: deque[int] = deque()
 

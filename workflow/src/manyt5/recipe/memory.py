@@ -1,6 +1,6 @@
 """A training step's peak memory on one device.
 
-Attention is counted as SDPA's math kernel runs it, with every score matrix kept in fp32. Fused
+Self-attention is counted as SDPA's math kernel runs it, with every score matrix kept in fp32. Fused
 kernels need less, but whether a device gets one is known only once the job runs.
 """
 
@@ -50,11 +50,12 @@ def activation_bytes(work: Workload, sequences: int, activation_checkpointing: b
         projected = shape.d_attention * ((queries + 2 * keys) * _FP32 + queries * width)
         return queries * norm + projected + scores(queries, keys)
 
+    # It has no bias, so it gets a fused kernel on any device.
+    cross_attention = targets * norm + 2 * (targets + inputs) * shape.d_attention * width
+
     feed_forward = norm + 4 * shape.d_ff * width
     encoder_layer = attention(inputs, inputs) + inputs * feed_forward
-    decoder_layer = (
-        attention(targets, targets) + attention(targets, inputs) + targets * feed_forward
-    )
+    decoder_layer = attention(targets, targets) + cross_attention + targets * feed_forward
     if activation_checkpointing:
         layer_inputs = shape.encoder_layers * inputs + shape.decoder_layers * targets
         encoder = decoder = layer_inputs * shape.d_model * width
@@ -63,7 +64,9 @@ def activation_bytes(work: Workload, sequences: int, activation_checkpointing: b
         encoder_peak = encoder = shape.encoder_layers * encoder_layer
         decoder = encoder + shape.decoder_layers * decoder_layer
     rows = min(loss_chunk_rows(work.vocab_size), sequences * targets)
-    loss = work.vocab_size * (rows * (_FP32 + width) + shape.d_model * (_FP32 + width))
+    # A chunk's logits and the output layer's gradient in fp32, and in bf16 a copy of each.
+    copy = 0 if width == _FP32 else width
+    loss = work.vocab_size * max((rows + shape.d_model) * (_FP32 + copy), 2 * shape.d_model * width)
     in_encoder = sequences * (encoder_peak + 2 * scores(inputs, inputs))
     in_loss = sequences * (decoder + (inputs + targets) * norm) + loss
     return max(in_encoder, in_loss) + scores(inputs, inputs)

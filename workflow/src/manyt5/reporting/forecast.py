@@ -21,6 +21,15 @@ class Forecast:
         partition = self.site.partition(self.site.cpu_partition)
         self._max_cores = min(self.site.cpu_job_max_cores, partition.cores_per_node or 10**6)
 
+    @property
+    def billed_per_device_hour(self) -> float:
+        """A whole node is billed for all its GPUs, also if training uses fewer."""
+        hardware, partition = self.campaign.hardware, self.site.partition(self.site.gpu_partition)
+        rate = self.site.billed_gpu_hours_per_device_hour
+        if partition.whole_nodes and partition.devices_per_node and hardware.accelerator != "cpu":
+            return rate * partition.devices_per_node / hardware.devices_per_node
+        return rate
+
     def demand(self, spec: Spec) -> demands.Demand:
         """For a training, only its disk: it is paid for in device-hours."""
         if isinstance(spec, ShardSpec):

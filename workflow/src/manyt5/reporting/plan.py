@@ -48,7 +48,7 @@ def pending_cost(specs: Sequence[Spec], forecast: Forecast) -> PendingCost:
         jobs=len(specs),
         trainings=len(models),
         device_hours=device_hours,
-        billed_gpu_hours=device_hours * forecast.site.billed_gpu_hours_per_device_hour,
+        billed_gpu_hours=device_hours * forecast.billed_per_device_hour,
         core_hours=_core_hours(specs, forecast),
         disk_bytes=sum(forecast.demand(spec).disk_bytes for spec in specs),
         basis=weakest(*(model.speed.basis for model in models)),
@@ -79,7 +79,7 @@ def make_plan(forecast: Forecast) -> dict[str, Any]:
 def _model_entry(model: ModelForecast, specs: Sequence[Spec], forecast: Forecast) -> dict[str, Any]:
     run, layout, site = model.run, model.layout, forecast.site
     length, time = model.steps_basis, weakest(model.steps_basis, model.speed.basis)
-    billed = model.device_hours * site.billed_gpu_hours_per_device_hour
+    billed = model.device_hours * forecast.billed_per_device_hour
     demands = [forecast.demand(spec) for spec in specs]
     # An `auto` micro-batch rests on the memory formula until a run has used it.
     chosen: Basis = "measured" if model.steps_saved else "assumed"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from manyt5.campaign.config import CONFIG_FILE
-from manyt5.campaign.errors import UserError
 from manyt5.campaign.hardware import GIB
 from manyt5.campaign.runs import raw_tokens_per_step
 from manyt5.campaign.stages import pending_stages
@@ -22,7 +21,7 @@ def _hours_saved_by_cap(model: ModelForecast, forecast: Forecast) -> float:
     text_tokens = sum(tokens.value for tokens in model.text_tokens.values())
     capped_steps = math.floor(HARMLESS_EPOCHS * text_tokens / raw_tokens_per_step(model.settings))
     share_saved = 1 - min(model.run.steps, max(1, capped_steps)) / model.run.steps
-    billed = model.device_hours * forecast.site.billed_gpu_hours_per_device_hour
+    billed = model.device_hours * forecast.billed_per_device_hour
     return 0.0 if model.steps_saved else billed * share_saved
 
 
@@ -78,8 +77,14 @@ def campaign_warnings(forecast: Forecast, billed_gpu_hours_left: float) -> Itera
     yield from limit_problems([stage.spec for stage in pending if not stage.manifest], forecast)
     if over_budget := budget_problem(billed_gpu_hours_left, forecast):
         yield over_budget
-    try:
-        forecast.graph.refuse_changes_under_trainings()
-    except UserError as error:
-        yield from error.problems
+    yield from forecast.graph.changes_under_trainings()
+    shards = forecast.graph.shards
+    guessed = [
+        code for code, text in forecast.texts.items() if text.corpus_characters.basis == "assumed"
+    ]
+    if unknown := [code for code in guessed if not shards[code].spec.corpus.files_for("train")]:
+        yield (
+            f"there is no corpus, and no `characters` in the table, for {', '.join(unknown)}; "
+            "the plan takes each to be as large as sample_characters"
+        )
     yield from forecast.campaign.warnings

@@ -5,7 +5,7 @@ import shutil
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.failures import CANCELLED_CAUSE
 from manyt5.campaign.hardware import usable_cores
-from manyt5.campaign.paths import CANCELLED, LOCK, MANIFEST, RECORD
+from manyt5.campaign.paths import CANCELLED, LOCK, MANIFEST, RECORD, SHARD_FILES, UNIT_NOTES
 from manyt5.campaign.progress import say
 from manyt5.campaign.records import Outcome, Record, started_trainings
 from manyt5.campaign.specs import ExportSpec, ShardSpec, TokenizerSpec, TokenizeSpec
@@ -32,10 +32,17 @@ def _begin(spec: CpuSpec) -> Record:
     earlier = Record.read(spec.folder)
     if earlier and earlier.identity != spec.identity:
         _refuse_to_disturb_a_training(spec, earlier)
+        kept = [LOCK, RECORD]
+        if (
+            isinstance(spec, ShardSpec)
+            and earlier.identity | {"corpus": spec.identity["corpus"]} == spec.identity
+        ):
+            # Only files have changed, and each finished shard's note says which it was made of.
+            kept += [SHARD_FILES, UNIT_NOTES]
         # A blank record first, so that a kill here cannot make old files look like new ones.
         Record(identity={}).write(spec.folder)
         for path in spec.folder.iterdir():
-            if path.name not in (LOCK, RECORD):
+            if not any(map(path.match, kept)):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
     (spec.folder / MANIFEST).unlink(missing_ok=True)
     record = Record(identity=spec.identity)
