@@ -96,6 +96,7 @@ def test_a_variant_gives_the_clean_result(read, variant):
         ("language  name  steps\na   5", "line 2: its cells do not line up"),
         ("nno_Latn\tyes", "line 1: no header with a column 'language'"),
         ("language\n", "no rows"),
+        ("language\naa\nTotal", "line 3: .*a row of sums"),
         ("language\tname\na\tå".encode("latin-1"), "line 2: not utf-8; save it as UTF-8"),
         (b"PK\x03\x04", "spreadsheet's own format"),
     ],

@@ -13,7 +13,14 @@ from manyt5.data.shards import Shards
 from support.text import documents, json_lines, read_hplt, write, write_hplt
 
 CODE = "nno_Latn"
-FATES = ["train", "validation", "not_sampled", "malformed", "also_in_validation"]
+FATES = [
+    "train",
+    "validation",
+    "not_sampled",
+    "malformed",
+    "also_in_validation",
+    "validation_unused",
+]
 
 
 def shard(campaign, cores=1, code=CODE, **settings):
@@ -23,7 +30,7 @@ def shard(campaign, cores=1, code=CODE, **settings):
     with Shards(campaign.results / "text" / code) as shards:
         train = [document.decode() for document in shards.train_documents()]
         validation = [document.decode() for document in shards.validation_documents()]
-    counts = [manifest[f"documents_{fate}"] for fate in [*FATES, "validation_unused"]]
+    counts = [manifest[f"documents_{fate}"] for fate in FATES]
     assert counts[:2] == [len(train), len(validation)]
     assert sum(counts) == manifest["documents_read"]
     assert sum(file["documents_read"] for file in manifest["files"]) == manifest["documents_read"]
@@ -147,9 +154,13 @@ def test_side_files_are_ignored_and_unknown_ones_are_named(campaign):
     side_files = [".urls.zst", ".1.jsonl.md5", "1.jsonl.zst.md5", "counts.json", "MD5SUMS.txt"]
     for name in [*side_files, "README.md", ".git/a.jsonl", "state.json", "notes.docx"]:
         write(folder / name, b"not a corpus")
+    write(folder / "2.jsonl", b"")
     _, _, manifest = shard(campaign)
     assert manifest["documents_read"] == 50
-    assert manifest["warnings"] == ["1 files were not read, such as notes.docx (unknown format)"]
+    assert manifest["warnings"] == [
+        "files that are empty: 1, such as 2.jsonl",
+        "files that were not read: 1, such as notes.docx (unknown format)",
+    ]
 
 
 @pytest.mark.parametrize("layout", ["{}/data-00000-of-00001.jsonl.gz", "data/{}-0.jsonl.gz"])

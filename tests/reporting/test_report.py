@@ -6,7 +6,7 @@ from support.campaigns import MANYT5
 from support.text import write
 
 MODEL = "nno_Latn"
-NAME = "<script>alert(1)</script> & {{ 7 * 7 }}"
+NAME = "<script>alert(1)</script> & {{ 7 * 7 }} å"
 
 
 class Page(HTMLParser):
@@ -42,6 +42,8 @@ def test_a_failed_run_leaves_a_report_and_a_status_in_which_text_stays_text(camp
     scores = {"multiblimp": {MODEL: {"accuracy": 0.875, "pairs": 8}}}
     write(campaign.results / "models" / MODEL / "scores.json", json.dumps(scores).encode())
     campaign.run(succeeds=False)
+    campaign.environment["PYTHONIOENCODING"] = "ascii"
+    assert r"\xe5" in campaign.manyt5("plan", "--tsv")
 
     page = Page((campaign.results / "report.html").read_text())
     assert page.tags.count("script") == 1

@@ -21,4 +21,8 @@ def language_code(text: str) -> str:
     """`NNO-latn` becomes `nno_Latn`, as HPLT writes it. Other names stay as they are."""
     if match := _CODE_WITH_SCRIPT.fullmatch(text):
         return f"{match[1].lower()}_{match[2].capitalize()}"
+    if text.lower() in ("total", "totals", "grand total"):
+        raise ValueError(
+            f"{text!r} is a row of sums, and no language; remove it, or start it with #"
+        )
     return text.lower() if _BARE_CODE.fullmatch(text) else safe_name(text)

@@ -1,7 +1,14 @@
 """Progress lines for a job's log."""
 
+import io
 import sys
 import time
+
+
+def tolerate_any_locale() -> None:
+    """A name that the terminal's encoding lacks is escaped, and does not end the program."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(line: str) -> None:

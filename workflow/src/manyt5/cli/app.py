@@ -15,6 +15,7 @@ from manyt5.campaign.config import read_config
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.paths import Results
 from manyt5.campaign.profiles import find_profile
+from manyt5.campaign.progress import tolerate_any_locale
 from manyt5.campaign.stages import Graph, pending_stages
 from manyt5.reporting.forecast import Forecast
 from snakemake_executor_plugin_submitit.slurm import NoAnswerError
@@ -214,6 +215,7 @@ def export(
 
 
 def main() -> None:
+    tolerate_any_locale()
     try:
         app()
     except UserError as error:

@@ -64,9 +64,11 @@ def shard_warnings(
     warnings = []
     if facts["documents_malformed"]:
         warnings.append(f"{_malformed_text(tallies)} and were left out")
+    if empty := [tally.name for tally in tallies if not tally.documents_read]:
+        warnings.append(f"files that are empty: {len(empty)}, such as {empty[0]}")
     if unread := spec.corpus.files_for("unknown format", "test split"):
         listed = ", ".join(f"{file.name} ({file.role})" for file in unread[:5])
-        warnings.append(f"{len(unread)} files were not read, such as {listed}")
+        warnings.append(f"files that were not read: {len(unread)}, such as {listed}")
     if facts["documents_validation_unused"]:
         names = ", ".join(file.name for file in spec.corpus.files_for("validation")[:3])
         warnings.append(

@@ -22,12 +22,14 @@ def main() -> int:
     # Work is divided between processes; numpy's own threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+    from manyt5.campaign.progress import tolerate_any_locale
     from manyt5.campaign.specs import TrainSpec, read_spec
     from manyt5.worker.exits import exit_code_of
     from manyt5.worker.rank import run_rank
     from manyt5.worker.stages import run_cpu_stage
     from manyt5.worker.supervisor import supervise
 
+    tolerate_any_locale()
     spec = read_spec(arguments.spec)
     if not isinstance(spec, TrainSpec):
         return exit_code_of(spec, partial(run_cpu_stage, spec, arguments.cores))
