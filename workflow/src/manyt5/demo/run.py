@@ -29,8 +29,11 @@ def run_demo(folder: Path) -> None:
 
 
 def _show_blanks(export: Path, grammar: Grammar) -> None:
+    import torch
     import transformers
 
+    # So small a model gains nothing from threads, and they stall on a busy machine.
+    torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(export)
