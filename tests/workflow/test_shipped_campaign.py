@@ -39,6 +39,14 @@ def test_the_dry_run_shows_every_job_with_real_resources(shipped):
     training = re.search(r"rule train:.*?resources: ([^\n]*)", output, re.DOTALL)[1]
     for resource in ("nodes=16", "gpus_per_node=8", "cpus_per_task=7", "partition=standard-g"):
         assert resource in training
+    for rule in ("shard", "tokenize"):
+        small, large = (
+            re.search(
+                rf"rule {rule}:\n(?: .*\n)*? .*language={code}\n.*cpus_per_task=(\d+)", output
+            )[1]
+            for code in ("fao_Latn", "eng_Latn")
+        )
+        assert int(small) <= 2 < 32 <= int(large)
     assert output.count("slurm_partition=small") == 4 * 58
     assert not shipped.results.exists()
 

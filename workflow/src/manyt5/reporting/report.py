@@ -74,6 +74,7 @@ def write_report(forecast: Forecast, activity: Activity) -> Path:
         plan=plan,
         models=models,
         language_names={code: each.row.name for code, each in campaign.languages.items()},
+        on_cpus=campaign.hardware.accelerator == "cpu",
         billing=forecast.billed_per_device_hour,
         accounted_core_hours=sum(
             job.core_hours or 0 for (rule, _), job in activity.jobs.items() if rule != "train"

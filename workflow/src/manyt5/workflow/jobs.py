@@ -52,8 +52,7 @@ class Job:
 
     def prepare(self) -> None:
         self._snapshot.write()
-        if not self._spec_file.exists():
-            write_atomically(self._spec_file, self._spec_json)
+        write_atomically(self._spec_file, self._spec_json)
         if (
             isinstance(self.spec, TrainSpec)
             and self.spec.model not in self._forecast.campaign.started

@@ -1,5 +1,6 @@
 """The jobs that earlier runs have prepared, found on disk, whatever the table says by now."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class KnownJob:
 def known_jobs(results: Results) -> list[KnownJob]:
     jobs = []
     for folder in sorted((results.control / "jobs").glob("*/*")):
-        if spec_file := next(folder.glob("spec-*.json"), None):
+        if spec_file := max(folder.glob("spec-*.json"), key=os.path.getmtime, default=None):
             spec = read_spec(spec_file).model_copy(update={"results_root": results.root})
             jobs.append(KnownJob(spec, Ledger.open(folder, f"{spec.rule}-{spec.label}")))
     return jobs
