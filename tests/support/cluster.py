@@ -70,15 +70,19 @@ class Cluster:
         """All the campaign's jobs, once accounting has caught up with the scheduler."""
         columns = ["JobID", "JobName", "State", "Partition", "NNodes", "ReqMem", "TimelimitRaw"]
         columns += ["Account", "AllocTRES", "WorkDir"]
-        query = ("sacct", "-X", "-n", "-P", "--noconvert", "-S", "2020-01-01", "-E", "now+1days")
+        query = ("sacct", "-X", "-n", "-P", "--noconvert", f"--format={','.join(columns)}")
+        since = ("-S", "2020-01-01", "-E", "now+1days")
 
         def caught_up():
             recent = self.queue(campaign, states="all")
-            lines = self.ask(*query, f"--format={','.join(columns)}").splitlines()
+            lines = self.ask(*query, *since).splitlines()
+            # A job that was held all its life is found only by its id.
+            lines += self.ask(*query, f"--jobs={','.join(recent)}").splitlines() if recent else []
             rows = [dict(zip(columns, line.split("|"), strict=True)) for line in lines]
             own = [r for r in rows if r["JobID"] in recent or r["WorkDir"] == str(campaign.folder)]
-            states = {row["JobID"]: row["State"].split()[0] for row in own}
-            return recent.items() <= states.items() and [own]
+            by_id = {row["JobID"]: row for row in sorted(own, key=lambda row: int(row["JobID"]))}
+            states = {id_: row["State"].split()[0] for id_, row in by_id.items()}
+            return recent.items() <= states.items() and [by_id.values()]
 
         (own,) = wait_for(caught_up, "accounting", pause=0.5)
         return [row for row in own if row["JobName"].startswith(rule)]

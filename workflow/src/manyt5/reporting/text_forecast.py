@@ -54,10 +54,10 @@ def forecast_text(spec: ShardSpec) -> TextForecast:
     manifest = record.manifest if record and record.identity == spec.identity else None
     if manifest:
         corpus = Figure(manifest["characters_in_corpus"], "measured")
-    elif stated and (not from_files or from_files / 2 < stated < from_files * 2):
+    elif stated and (not files or from_files / 2 < stated < from_files * 2):
         corpus = Figure(stated, "given")
     else:
-        corpus = Figure(from_files or spec.settings.sample_characters, "assumed")
+        corpus = Figure(max(1, from_files) if files else spec.settings.sample_characters, "assumed")
     sample = min(corpus.value, spec.settings.sample_characters)
     return TextForecast(
         corpus_characters=corpus,
