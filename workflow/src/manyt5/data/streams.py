@@ -62,7 +62,8 @@ class _WithEndMark:
     def read(self, size: int) -> bytes:
         content = self._file.read(size)
         if not content:
-            content, self._last_frame = self._last_frame, b""
+            # A byte at a time: given the whole frame, zstd may overlook a cut header before it.
+            content, self._last_frame = self._last_frame[:1], self._last_frame[1:]
         return content
 
 
