@@ -1,4 +1,4 @@
-"""What each job needs in cores, memory, time and disk. docs/data.md gives the measured rates."""
+"""Each job's cores, memory, time and disk. The rates are docs/data.md's, rounded up."""
 
 import math
 from collections.abc import Mapping
