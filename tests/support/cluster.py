@@ -82,7 +82,9 @@ class Cluster:
             own = [r for r in rows if r["JobID"] in recent or r["WorkDir"] == str(campaign.folder)]
             by_id = {row["JobID"]: row for row in sorted(own, key=lambda row: int(row["JobID"]))}
             states = {id_: row["State"].split()[0] for id_, row in by_id.items()}
-            return recent.items() <= states.items() and [by_id.values()]
+            # A short job's end can reach accounting before its name and resources do.
+            is_filled_in = all(row["WorkDir"] or "CANCELLED" in row["State"] for row in own)
+            return is_filled_in and recent.items() <= states.items() and [by_id.values()]
 
         (own,) = wait_for(caught_up, "accounting", pause=0.5)
         return [row for row in own if row["JobName"].startswith(rule)]
