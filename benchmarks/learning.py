@@ -25,10 +25,12 @@ def compare(campaign: Campaign, name: str) -> str:
     counts = np.bincount(store.read([0], store.tokens)[0], minlength=vocab_size)
     seen = counts[counts > 0] / counts.sum()
 
-    examples = Examples({name: (folder, record.manifest)}, {name: 1}, settings.spans, vocab_size, 1)
+    examples = Examples(
+        {name: (folder, record.manifest)}, {name: 1}, settings.objectives, vocab_size, 1
+    )
     chosen = examples.validation_examples(settings.validation_sequences)
     targets = examples.validation_batch(chosen).targets[:, :-1]
-    hidden = targets[targets < vocab_size - settings.spans.sentinels]
+    hidden = targets[targets < vocab_size - settings.objectives.sentinels]
     smoothed = (counts + 0.5) / (counts + 0.5).sum()
 
     rows = read_metrics(campaign.results.train(name))

@@ -14,6 +14,18 @@ defaults:
   steps: 31250
   nodes: 16
 
+# A model over the rows that name it. This one has mT5-XL's size and half its training.
+mixtures:
+  multilingual:
+    model: xl
+    vocab_size: 250112
+    tokenizer_sample_characters: 1B
+    input_length: 1024
+    sequences_per_step: 1024
+    train_tokens: 500B
+    sampling: {unimax_epochs: 4}
+    nodes: 32
+
 # Overrides any key of the profile's site.yaml, for example:
 # site:
 #   account: project_465000000

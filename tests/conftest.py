@@ -60,6 +60,25 @@ def real_corpus():
     return Path(os.environ["MANYT5_TEST_DATA"]).resolve() / "corpus"
 
 
+@pytest.fixture(scope="session")
+def from_hub():
+    """Gives a model's folder, or skips the test."""
+
+    def download(name):
+        import huggingface_hub
+
+        try:
+            patterns = ["*.json", "*.model", "*.txt", "model.safetensors"]
+            found = huggingface_hub.snapshot_download(
+                name, allow_patterns=patterns, ignore_patterns="*/*"
+            )
+        except Exception as error:
+            pytest.skip(f"{name} cannot be downloaded from the Hugging Face Hub: {error!r}")
+        return Path(found)
+
+    return download
+
+
 @pytest.fixture(scope="module")
 def running_cluster():
     with Cluster() as started:

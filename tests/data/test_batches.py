@@ -3,11 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from manyt5.campaign.settings import RecipeSettings
 from manyt5.data.batches import Examples
 from manyt5.data.corruption import corrupt
 from manyt5.data.example_order import ExampleOrder
 from manyt5.data.hashing import random_bits
 from manyt5.data.token_store import TokenStore, TokenWriter
+from manyt5.recipe.objectives import Objectives, PrefixLengths
 from manyt5.recipe.spans import span_lengths
 
 VOCAB_SIZE = 70_000
@@ -31,12 +33,14 @@ def restored(inputs, targets, first_sentinel):
 @given(st.integers(8, 600), st.floats(0.02, 0.5), st.floats(1.5, 20), st.integers(0, 2**63))
 def test_inputs_and_targets_together_give_back_the_text(length, density, span, seed):
     lengths = span_lengths(length, density, span)
-    first_sentinel = VOCAB_SIZE - lengths.sentinels
+    first_sentinel = VOCAB_SIZE - lengths.spans
     raw = np.random.default_rng(seed).integers(1, first_sentinel, (3, lengths.raw_length))
     batch = corrupt(raw, random_bits(seed, range(3)), lengths, VOCAB_SIZE)
     assert batch.inputs.shape == (3, length)
     assert batch.targets.shape == (3, lengths.target_length)
-    for text, inputs, targets in zip(raw.tolist(), *(rows.tolist() for rows in batch), strict=True):
+    for text, inputs, targets in zip(
+        raw.tolist(), *(rows.tolist() for rows in batch[:2]), strict=True
+    ):
         assert inputs[0] < first_sentinel <= inputs[-2]
         assert restored(inputs, targets, first_sentinel) == text
 
@@ -56,16 +60,19 @@ def test_randomness_is_splitmix64():
 
 @given(st.integers(1, 3000), st.integers(1, 40), st.integers(0, 500))
 def test_each_epoch_reads_every_token(tokens, raw_length, window_tokens):
-    order, per_epoch = ExampleOrder(7, tokens, raw_length, window_tokens), -(-tokens // raw_length)
+    order = ExampleOrder(7, tokens, Objectives((PrefixLengths(raw_length),)), window_tokens)
+    per_epoch = -(-tokens // raw_length)
     for epoch in range(3):
-        starts = [order.start(epoch * per_epoch + number) for number in range(per_epoch)]
+        starts = [order.stretch(epoch * per_epoch + number)[0] for number in range(per_epoch)]
         covered = {(start + offset) % tokens for start in starts for offset in range(raw_length)}
         assert len(covered) == tokens
 
 
 def test_the_first_epoch_does_not_depend_on_how_much_was_tokenized():
-    short, long = (ExampleOrder(7, tokens, 10, 500) for tokens in (1_555, 9_000))
-    assert [short.start(n) for n in range(150)] == [long.start(n) for n in range(150)]
+    short, long = (
+        ExampleOrder(7, tokens, Objectives((PrefixLengths(10),)), 500) for tokens in (1_555, 9_000)
+    )
+    assert [short.stretch(n) for n in range(150)] == [long.stretch(n) for n in range(150)]
 
 
 def test_a_store_spans_files_wraps_around_and_holds_large_ids(tmp_path):
@@ -89,8 +96,12 @@ def new_examples(tmp_path):
         writer.append(np.arange(2, 7_002, dtype="<u2"))
         writer.flush()
         manifest[f"tokens_{split}"] = 7_000
-    lengths = span_lengths(32, 0.15, 3.0)
-    return lambda seed=1: Examples({"x": (tmp_path, manifest)}, {"x": 1}, lengths, VOCAB_SIZE, seed)
+
+    def examples(seed=1, **settings):
+        objectives = RecipeSettings(input_length=32, **settings).objectives
+        return Examples({"x": (tmp_path, manifest)}, {"x": 1}, objectives, VOCAB_SIZE, seed)
+
+    return examples
 
 
 def test_any_number_of_ranks_reads_the_same_data(new_examples):
@@ -121,3 +132,25 @@ def test_validation_masks_are_fixed(new_examples):
     assert np.array_equal(
         one.validation_batch(chosen).targets, other.validation_batch(chosen).targets
     )
+
+
+def test_mixed_objectives_keep_their_weights_and_read_each_token_once(new_examples):
+    mix = [{"weight": 2}, {"noise_density": 0.5, "mean_span_length": 8}, {"kind": "prefix_lm"}]
+    objectives = RecipeSettings(input_length=32, objective=mix).objectives
+    count = int(2_000 / objectives.mean_raw_length) * 3
+    batch = new_examples(objective=mix).train_batch(range(count))
+
+    read, heads = [], []
+    for inputs, targets, mask in zip(*batch, strict=True):
+        inputs, targets = inputs[mask].tolist(), targets[targets != -100].tolist()
+        if max(inputs) > 60_000:
+            read += restored(inputs, targets, 60_000)
+        else:
+            assert inputs.pop() == targets.pop() == 1
+            assert inputs + targets == list(range(inputs[0], inputs[0] + 32))
+            read += inputs + targets
+            heads.append(len(inputs))
+
+    assert sorted(read) == list(range(2, 2 + len(read)))
+    assert len(heads) == pytest.approx(count / 4, abs=2)
+    assert 1 <= min(heads) < 8 < 24 < max(heads) <= 31

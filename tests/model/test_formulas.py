@@ -1,5 +1,7 @@
 """The plan's formulas against torch's own counters, on fake tensors."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -7,11 +9,15 @@ from torch.distributed._tools.mem_tracker import MemTracker
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from manyt5.campaign.assets import assets_root
+from manyt5.campaign.campaign import load_campaign
+from manyt5.campaign.stages import Graph
 from manyt5.model.t5 import T5
 from manyt5.recipe.flops import training_flops
 from manyt5.recipe.memory import Workload, activation_bytes, state_bytes
 from manyt5.recipe.shapes import NAMED_SHAPES
 from manyt5.recipe.spans import span_lengths
+from manyt5.reporting.forecast import Forecast
 
 
 def workload(size, vocab_size, length, bytes_per_value=2):
@@ -75,6 +81,18 @@ def test_memory_is_within_15_percent_of_the_tracker(
     ratio = formula_bytes(*case) / tracked_bytes(*case)
     print(f"formula / tracker: {ratio:.3f}")
     assert ratio == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.slow
+def test_the_shipped_multilingual_layout_fits_64_gb_by_the_tracker(monkeypatch):
+    monkeypatch.chdir(assets_root())
+    model = Forecast(Graph(load_campaign(Path("profiles/lumi")))).models["multilingual"]
+    layout = model.layout
+    assert (layout.zero_stage, layout.tensor_parallel, model.parameters) == (1, 1, 3_742_619_648)
+    step = tracked_bytes(model.work, layout.sequences_per_device, layout.activation_checkpointing)
+    optimiser = 16 * model.parameters / layout.devices
+    print(f"{layout}: {(step + optimiser) / 2**30:.1f} GiB")
+    assert step + optimiser <= 0.75 * 64e9
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from manyt5.model import loss
-from manyt5.model.initialisation import new_model
+from manyt5.model.initialisation import new_model, random_weights
 from manyt5.model.t5 import T5
 from manyt5.recipe.shapes import NAMED_SHAPES, Shape
 
@@ -48,7 +48,7 @@ def test_logits_losses_and_gradients_equal_transformers(
     z_loss, activation_checkpointing, monkeypatch
 ):
     monkeypatch.setattr(loss, "loss_chunk_rows", lambda _: 100)
-    ours = new_model(SHAPE, VOCAB_SIZE, 1, z_loss, activation_checkpointing)
+    ours = new_model(SHAPE, VOCAB_SIZE, random_weights(SHAPE, 1), z_loss, activation_checkpointing)
     with torch.no_grad():
         for name, parameter in ours.named_parameters():
             if "norm" in name:
@@ -59,7 +59,8 @@ def test_logits_losses_and_gradients_equal_transformers(
     expected = stock(input_ids=inputs, attention_mask=torch.ones_like(inputs), labels=targets)
     expected_objective = expected.loss + z_loss * expected.logits.logsumexp(-1).square().mean()
     (3 * expected_objective).backward()
-    objective, token_losses = ours(inputs, targets)
+    summed, token_losses = ours(inputs, targets)
+    objective = summed / targets.numel()
     (3 * objective).backward()
 
     torch.testing.assert_close(ours.logits(inputs, targets), expected.logits, atol=1e-4, rtol=1e-4)
@@ -81,7 +82,7 @@ def test_the_module_has_as_many_weights_as_the_formula(size):
 
 def test_initialisation_is_that_of_t5x():
     shape = Shape(d_model=256, d_ff=1024, heads=8, d_kv=64, encoder_layers=1, decoder_layers=1)
-    weights = new_model(shape, 1000, seed=1).state_dict()
+    weights = new_model(shape, 1000, random_weights(shape, 1)).state_dict()
     attention, dense = "decoder.block.0.layer.1.EncDecAttention", "encoder.block.0.layer.1"
     deviations = {
         "shared": 1,
@@ -100,7 +101,24 @@ def test_initialisation_is_that_of_t5x():
 
 
 def test_the_loss_is_fp32_under_bf16_and_starts_near_chance():
-    model = new_model(SHAPE, VOCAB_SIZE, seed=1, dtype=torch.bfloat16)
+    model = new_model(SHAPE, VOCAB_SIZE, random_weights(SHAPE, 1), dtype=torch.bfloat16)
     objective, token_losses = model(*random_rows(40, 60))
     assert objective.dtype == token_losses.dtype == torch.float32
-    assert objective.item() == pytest.approx(math.log(VOCAB_SIZE), abs=0.7)
+    assert objective.item() / token_losses.numel() == pytest.approx(math.log(VOCAB_SIZE), abs=0.7)
+
+
+def test_padded_inputs_and_targets_are_treated_as_transformers_treats_them():
+    ours = new_model(SHAPE, VOCAB_SIZE, random_weights(SHAPE, 1))
+    stock = stock_twin(ours)
+    inputs, targets = random_rows(20, 12)
+    mask = torch.arange(20) < torch.tensor([[20], [2], [9]])
+    targets[torch.arange(12) >= torch.tensor([[1], [12], [5]])] = -100
+
+    expected = stock(input_ids=inputs, attention_mask=mask, labels=targets).loss
+    expected.backward()
+    loss = ours(inputs, targets, mask)[0] / 18
+    loss.backward()
+
+    torch.testing.assert_close(loss, expected)
+    gradients = [{name: p.grad for name, p in m.named_parameters()} for m in (ours, stock)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)

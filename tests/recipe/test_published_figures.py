@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from manyt5.recipe import RecipeError
 from manyt5.recipe.batching import accumulation_steps, device_share
 from manyt5.recipe.flops import training_flops
-from manyt5.recipe.schedule import rate_share
-from manyt5.recipe.shapes import NAMED_SHAPES
+from manyt5.recipe.objectives import Objectives
+from manyt5.recipe.shapes import NAMED_SHAPES, named_shape
 from manyt5.recipe.spans import span_lengths
 
 
@@ -26,8 +26,9 @@ def test_span_lengths(inputs, raw, targets):
 
 
 def test_long_inputs_get_more_sentinels():
-    assert span_lengths(512, 0.15, 3.0).sentinels == 100
-    assert span_lengths(2048, 0.15, 3.0).sentinels == 114
+    assert Objectives((span_lengths(512, 0.15, 3.0),)).sentinels == 100
+    assert Objectives((span_lengths(2048, 0.15, 3.0),)).sentinels == 114
+    assert Objectives((span_lengths(512, 0.5, 3.0),)).sentinels == 128
 
 
 @given(st.integers(8, 3000), st.floats(0.01, 0.5), st.floats(1.5, 64))
@@ -63,8 +64,24 @@ def test_a_batch_that_does_not_divide_lists_what_would():
         accumulation_steps(32, sequences_per_device=45)
 
 
-def test_the_rate_climbs_and_then_falls():
-    shares = [rate_share(step, warmup_steps=10, steps=110) for step in range(1, 111)]
-    assert shares[:10] == pytest.approx([n / 10 for n in range(1, 11)])
-    assert shares[9:] == sorted(shares[9:], reverse=True)
-    assert (shares[59], shares[-1]) == pytest.approx((0.505, 0.01))
+@pytest.mark.parametrize(
+    ("name", "millions"),
+    [
+        ("efficient-tiny", 15.58),
+        ("efficient-mini", 31.23),
+        ("efficient-small", 60.52),
+        ("efficient-base", 222.93),
+        ("efficient-large", 737.72),
+        ("efficient-xl", 2851.66),
+        ("efficient-xxl", 11307.38),
+        ("google/t5-efficient-base-nl24", 421.19),
+    ],
+)
+def test_efficient_variants_have_the_counts_on_their_model_cards(name, millions):
+    assert named_shape(name).parameters(32_128) / 1e6 == pytest.approx(millions, rel=1e-3)
+
+
+def test_a_variant_that_cannot_be_built_is_named():
+    assert named_shape("efficient-small-el8-dl2").decoder_layers == 2
+    with pytest.raises(RecipeError, match="'skv' in 'efficient-base-skv'"):
+        named_shape("efficient-base-skv")

@@ -16,6 +16,8 @@ from manyt5.campaign.campaign import load_campaign
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.settings import overlay
 from manyt5.campaign.stages import Graph, pending_stages
+from manyt5.reporting.forecast import Forecast
+from manyt5.reporting.plan import make_plan
 from manyt5.worker.stages import run_cpu_stage
 from support import text
 from support.waiting import wait_for
@@ -166,15 +168,37 @@ class Campaign:
         """The pending CPU stages of these rules, in this process."""
         with chdir(self.folder):
             for stage in pending_stages(Graph(self.load()).exports):
-                if stage.spec.rule in (rules or ("shard", "tokenizer", "tokenize")):
+                if stage.spec.rule in (rules or ("fetch", "shard", "tokenizer", "tokenize")):
                     run_cpu_stage(stage.spec, cores)
         return self
 
-    def start_worker(self, rule, label, cores=1):
-        """One job, as the executor would start it but with no Snakemake."""
+    def spec(self, rule, label):
         with chdir(self.folder):
             specs = [stage.spec for stage in Graph(self.load()).stages]
-        spec = next(spec for spec in specs if (spec.rule, spec.label) == (rule, label))
+        return next(spec for spec in specs if (spec.rule, spec.label) == (rule, label))
+
+    def plan(self):
+        """By model."""
+        with chdir(self.folder):
+            models = make_plan(Forecast(Graph(self.load())))["models"]
+        return {model["name"]: model for model in models}
+
+    def start_training(self, model):
+        """As far as its first start goes before DeepSpeed is loaded."""
+        from manyt5.training.start import settle_run
+
+        with chdir(self.folder):
+            return settle_run(self.spec("train", model))
+
+    def train(self, model):
+        """Through the export."""
+        output = self.run_stages().start_worker("train", model).finish()
+        self.run_stages("export")
+        return output
+
+    def start_worker(self, rule, label, cores=1):
+        """One job, as the executor would start it but with no Snakemake."""
+        spec = self.spec(rule, label)
         path = self.folder / f"spec-{len(self._processes)}.json"
         path.write_text(spec.model_dump_json())
         return self.spawn(sys.executable, "-m", "manyt5.worker", path, "--cores", cores)

@@ -1,55 +1,83 @@
-"""One rank of test_engine.py. DeepSpeed takes seconds to import, so all cases share a process."""
+"""One rank of test_engine.py."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch.distributed._tools.mem_tracker import MemTracker
 
 from manyt5.campaign.settings import RecipeSettings
-from manyt5.model.initialisation import new_model
+from manyt5.model.initialisation import random_weights
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.shapes import Shape
 
-SHAPE = Shape(d_model=24, d_ff=40, heads=3, d_kv=8, encoder_layers=2, decoder_layers=1)
+SHAPE = Shape(d_model=24, d_ff=40, heads=4, d_kv=5, encoder_layers=2, decoder_layers=1)
+DEEP_SHAPE = Shape(d_model=64, d_ff=256, heads=4, d_kv=16, encoder_layers=8, decoder_layers=8)
 VOCAB_SIZE = 101
 # The clip is low enough to bite at every step.
-SETTINGS = RecipeSettings(gradient_clip=0.5, weight_decay=0.1, z_loss=1e-3)
+ADAMW = RecipeSettings(model=SHAPE, gradient_clip=0.5, weight_decay=0.1, z_loss=1e-3)
+RECIPES = {
+    "adamw": ADAMW,
+    "muon": ADAMW.model_copy(update={"optimiser": "muon"}),
+    "tied": ADAMW.model_copy(
+        update={"model": replace(SHAPE, feed_forward="relu", tied_output=True)}
+    ),
+}
 RATES = [0.01, 0.02, 0.02, 0.015, 0.01, 0.005]
 SAVED_AFTER = 3
-# Sequences per device, micro-steps, ZeRO stage, offload, activation checkpointing; and the type.
+# Each starts with its recipe, and is laid out as Layout's arguments say. DeepSpeed keeps the
+# groups of tensor parallelism for good, so those cases come last.
 CASES = {
-    "zero1": (4, 1, 1, False, False, torch.float32),
-    "zero1-accumulating": (2, 2, 1, False, False, torch.float32),
-    "zero2-accumulating": (1, 4, 2, False, False, torch.float32),
-    "zero2-offload": (2, 2, 2, True, False, torch.float32),
-    "zero3": (2, 2, 3, False, False, torch.float32),
-    "zero3-offload-recomputing": (4, 1, 3, True, True, torch.float32),
-    "zero1-bf16": (2, 2, 1, False, False, torch.bfloat16),
-    "zero2-bf16": (4, 1, 2, False, True, torch.bfloat16),
-    "zero3-bf16": (4, 1, 3, False, False, torch.bfloat16),
+    "adamw-zero1": (2, 4, 1, 1, False, False),
+    "adamw-zero1-accumulating": (2, 2, 2, 1, False, False),
+    "adamw-zero2-accumulating": (2, 1, 4, 2, False, False),
+    "adamw-zero2-offload": (2, 2, 2, 2, True, False),
+    "adamw-zero3": (2, 2, 2, 3, False, False),
+    "adamw-zero3-offload-recomputing": (2, 4, 1, 3, True, True),
+    "adamw-zero1-bf16": (2, 2, 2, 1, False, False),
+    "adamw-zero2-bf16": (2, 4, 1, 2, False, True),
+    "adamw-zero3-bf16": (2, 4, 1, 3, False, False),
+    "muon-zero1": (2, 4, 1, 1, False, False),
+    "muon-zero2-accumulating": (2, 2, 2, 2, False, False),
+    "tied-zero1": (2, 4, 1, 1, False, False),
+    "tied-zero3": (2, 2, 2, 3, False, False),
+    "adamw-tensor2": (2, 4, 2, 1, False, False, 2),
+    "adamw-tensor2-offload-bf16": (2, 8, 1, 1, True, False, 2),
+    "adamw-zero1-on-four": (4, 2, 1, 1, False, False),
+    "adamw-tensor2-data2-recomputing": (4, 2, 2, 1, False, True, 2),
+    "adamw-tensor4": (4, 8, 1, 1, False, False, 4),
 }
 
 
+def recipe_of(name):
+    return name.split("-")[0]
+
+
 def global_batch(step):
+    """Rows have unequal numbers of targets, so a mean of means would show."""
     generator = torch.Generator().manual_seed(step)
-    return [torch.randint(20, (8, length), generator=generator) for length in (20, 7)]
+    inputs, targets = (torch.randint(20, (8, length), generator=generator) for length in (20, 9))
+    return inputs, targets.masked_fill(torch.arange(9) > torch.arange(8)[:, None], -100)
 
 
 class Case:
     def __init__(self, name, ranks, seed=1):
-        from manyt5.training.engine import Engine
+        from manyt5.training.building import Builder
 
-        *choices, dtype = CASES[name]
-        self.ranks, self.layout = ranks, Layout(ranks.world_size, *choices)
-        recomputing = self.layout.activation_checkpointing
-        self.model = new_model(SHAPE, VOCAB_SIZE, seed, SETTINGS.z_loss, recomputing, dtype)
-        self.engine = Engine(self.model, SETTINGS, self.layout, ranks.device)
+        self.ranks, self.layout, settings = ranks, Layout(*CASES[name]), RECIPES[recipe_of(name)]
+        builder = Builder(self.layout, "bf16" if "bf16" in name else "fp32", ranks)
+        self.engine = builder.t5_engine(settings, VOCAB_SIZE, random_weights(settings.model, seed))
 
     def step(self, step, rate=None):
-        own = [rows.chunk(self.ranks.world_size)[self.ranks.rank] for rows in global_batch(step)]
-        micro_batches = zip(*(r.split(self.layout.sequences_per_device) for r in own), strict=True)
-        loss = self.engine.step(list(micro_batches), RATES[step] if rate is None else rate)
-        return self.ranks.sum(loss).item() / self.ranks.world_size
+        layout, batch = self.layout, global_batch(step)
+        replica = self.ranks.rank // layout.tensor_parallel
+        own = [rows.chunk(layout.replicas)[replica] for rows in batch]
+        micro_batches = list(zip(*(r.split(layout.sequences_per_device) for r in own), strict=True))
+        targets = int((batch[1] >= 0).sum())
+        sums = self.engine.step(micro_batches, targets, RATES[step] if rate is None else rate)
+        loss, counted = self.ranks.sum(sums).tolist()
+        return loss / counted
 
     def poisoned_step(self):
         """One rank's gradient overflows in one place, while the loss stays finite."""
@@ -58,7 +86,7 @@ class Case:
         def poison(module, inputs, output):
             output.register_hook(lambda gradient: gradient * factor)
 
-        hook = self.model.encoder.block[0].register_forward_hook(poison)
+        hook = self.engine.model.encoder.block[0].register_forward_hook(poison)
         self.step(0)
         hook.remove()
         return self.engine.update_was_applied
@@ -72,14 +100,29 @@ class Case:
         return {name: self.engine.whole(name, "weight").clone() for name in self.engine.sizes}
 
 
+def bytes_while_building_for_zero3(ranks):
+    """The most that this rank held before its optimiser was made."""
+    from manyt5.training.building import Builder
+
+    class WithoutEngine(Builder):
+        def engine(self, *_):
+            return None
+
+    builder = WithoutEngine(Layout(ranks.world_size, 1, 1, 3, False, False), "fp32", ranks)
+    with (tracker := MemTracker()):
+        builder.t5_engine(RecipeSettings(model=DEEP_SHAPE), 101, random_weights(DEEP_SHAPE, 1))
+    return tracker.get_tracker_snapshot("peak")[torch.device("cpu")]["Total"]
+
+
 def main(folder):
     from manyt5.training import checkpoint_files
     from manyt5.training.checkpoints import Checkpoints
     from manyt5.training.ranks import join_ranks
 
     checkpoint_files._WEIGHTS_PER_PART = 10_000
-    ranks, results = join_ranks("cpu", 1), {}
-    for name in CASES:
+    ranks, first_of_recipe = join_ranks("cpu", 1), {}
+    results = {"bytes_under_zero3": ranks.largest(bytes_while_building_for_zero3(ranks))[0]}
+    for name in (name for name in CASES if CASES[name][0] == ranks.world_size):
         case, checkpoints = Case(name, ranks), Checkpoints(folder / name, ranks, print)
         losses = [case.step(step) for step in range(SAVED_AFTER)]
         result = {"gradient_norm": case.engine.gradient_norm}
@@ -87,10 +130,11 @@ def main(folder):
         result["poison_was_applied"] = case.poisoned_step()
         result["losses"] = losses + [case.step(step) for step in range(SAVED_AFTER, len(RATES))]
         result["weights"] = case.weights()
+
         resumed = Case(name, ranks, seed=2)
         result["resumed_losses"] = resumed.resume(checkpoints)
         result["resumed_weights"] = resumed.weights()
-        from_zero1 = Checkpoints(folder / "zero1", ranks, print)
+        from_zero1 = first_of_recipe.setdefault(recipe_of(name), checkpoints)
         result["losses_resumed_from_zero1"] = Case(name, ranks, seed=2).resume(from_zero1)
         results[name] = result
     if ranks.is_first:

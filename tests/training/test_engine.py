@@ -1,13 +1,12 @@
-"""DeepSpeed ZeRO on two ranks against plain PyTorch on one."""
+"""DeepSpeed ZeRO on two and four ranks against plain PyTorch on one."""
 
-import os
-import sys
+from functools import cache
 
 import pytest
 import torch
 
-from manyt5.model.initialisation import new_model, weight_scale
-from support.campaigns import Process
+from manyt5.model.initialisation import new_model, random_weights, weight_scale
+from support.ranks import run_ranks
 from training import engine_cases as cases
 
 FP32_CASES = [name for name in cases.CASES if "bf16" not in name]
@@ -15,56 +14,51 @@ FP32_CASES = [name for name in cases.CASES if "bf16" not in name]
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("engine")
-    shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "DS_ACCELERATOR": "cpu"}
-    shared |= {"GLOO_SOCKET_IFNAME": "lo", "MANYT5_RENDEZVOUS": f"file://{folder}/rendezvous"}
-    command = [sys.executable, os.path.relpath(cases.__file__, folder), folder]
-    ranks = [
-        Process(
-            command, folder, folder / f"{rank}.out", shared | {"RANK": rank, "LOCAL_RANK": rank}
-        )
-        for rank in "01"
-    ]
-    try:
-        for rank in ranks:
-            rank.finish()
-    finally:
-        for rank in ranks:
-            rank.end_session()
-    return torch.load(folder / "results.pt")
+    two, four = (run_ranks(cases.__file__, tmp_path_factory.mktemp("engine"), n) for n in (2, 4))
+    return two | four
 
 
-@pytest.fixture(scope="module")
-def plain():
-    model = new_model(cases.SHAPE, cases.VOCAB_SIZE, seed=1)
-    scales = {name: weight_scale(name, cases.SHAPE) for name, _ in model.named_parameters()}
-    optimiser = torch.optim.AdamW(
-        [
-            {"params": [parameter], "weight_decay": 0.0 if scales[name] == 1 else 0.1}
-            for name, parameter in model.named_parameters()
-        ],
-        betas=(0.9, 0.98),
-        eps=1e-12,
-    )
+@cache
+def plain_run(recipe):
+    shape = cases.RECIPES[recipe].model
+    model = new_model(shape, cases.VOCAB_SIZE, random_weights(shape, 1))
+    optimisers = {}
+    for name, parameter in model.named_parameters():
+        scale = weight_scale(name, shape)
+        decay = {"weight_decay": 0.0 if scale == 1 else 0.1}
+        optimiser = torch.optim.AdamW([parameter], betas=(0.9, 0.98), eps=1e-12, **decay)
+        if recipe == "muon" and scale != 1 and "lm_head" not in name:
+            optimiser = torch.optim.Muon([parameter], adjust_lr_fn="match_rms_adamw", **decay)
+        optimisers[optimiser] = scale
     losses, norms = [], []
     for step, rate in enumerate(cases.RATES):
         inputs, targets = cases.global_batch(step)
-        logits = model.logits(inputs, targets)
-        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+        logits = model.logits(inputs, targets)[targets >= 0]
+        loss = torch.nn.functional.cross_entropy(logits, targets[targets >= 0])
         (loss + 1e-3 * logits.logsumexp(-1).square().mean()).backward()
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5).item())
-        for group, scale in zip(optimiser.param_groups, scales.values(), strict=True):
-            group["lr"] = rate * scale
-        optimiser.step()
-        optimiser.zero_grad()
+        for optimiser, scale in optimisers.items():
+            optimiser.param_groups[0]["lr"] = rate * scale
+            optimiser.step()
+            optimiser.zero_grad()
         losses.append(loss.item())
     assert min(norms) > 0.5
-    return {"losses": losses, "norms": norms, "weights": model.state_dict()}
+    return {"losses": losses, "norms": norms, "weights": dict(model.named_parameters())}
+
+
+@pytest.fixture
+def plain(name):
+    return plain_run(cases.recipe_of(name))
+
+
+def tolerance_of(name):
+    """torch's Muon orthogonalises in bf16."""
+    return 0.02 if "bf16" in name else 3e-4 if "muon" in name else 1e-5
 
 
 @pytest.mark.parametrize("name", cases.CASES)
 def test_losses_and_gradient_norm(results, plain, name):
-    tolerance = 1e-5 if name in FP32_CASES else 0.02
+    tolerance = tolerance_of(name)
     assert results[name]["losses"] == pytest.approx(plain["losses"], abs=tolerance)
     norm = plain["norms"][cases.SAVED_AFTER - 1]
     assert results[name]["gradient_norm"] == pytest.approx(norm, rel=5 * tolerance)
@@ -72,7 +66,12 @@ def test_losses_and_gradient_norm(results, plain, name):
 
 @pytest.mark.parametrize("name", FP32_CASES)
 def test_weights(results, plain, name):
-    torch.testing.assert_close(results[name]["weights"], plain["weights"], atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(
+        results[name]["weights"],
+        plain["weights"],
+        atol=max(1e-4, 3 * tolerance_of(name)),
+        rtol=1e-3,
+    )
 
 
 @pytest.mark.parametrize("name", cases.CASES)
@@ -86,4 +85,11 @@ def test_resuming_is_exact_and_a_non_finite_gradient_leaves_no_trace(results, na
 @pytest.mark.parametrize("name", FP32_CASES)
 def test_any_layout_resumes_from_another(results, plain, name):
     expected = plain["losses"][cases.SAVED_AFTER :]
-    assert results[name]["losses_resumed_from_zero1"] == pytest.approx(expected, abs=1e-5)
+    assert results[name]["losses_resumed_from_zero1"] == pytest.approx(
+        expected, abs=tolerance_of(name)
+    )
+
+
+def test_no_rank_builds_the_whole_model_under_zero3(results):
+    whole_bytes = 4 * cases.DEEP_SHAPE.parameters(101)
+    assert whole_bytes / 4 <= results["bytes_under_zero3"] < 0.4 * whole_bytes

@@ -32,39 +32,49 @@ def test_the_table_and_recipe_are_hplt_s(shipped):
     assert recipe == (31_250, 5_760, 512, 16)
 
 
+def test_the_multilingual_model_is_mt5_xl_on_every_language(shipped):
+    plan = shipped.plan()["multilingual"]
+    assert plan["parameters"] == 3_742_619_648
+    assert plan["input_tokens"] >= 500e9
+    assert len(plan["languages"]) == 198
+    assert max(each["epochs"] for each in plan["languages"].values()) == pytest.approx(4)
+    assert not plan["warnings"]
+
+
 def test_the_dry_run_shows_every_job_with_real_resources(shipped):
     output = shipped.run("-n")
-    assert job_counts(output) == dict.fromkeys(STAGES, 58)
+    assert job_counts(output) == dict.fromkeys(STAGES, 59) | {"shard": 198, "tokenize": 256}
     assert "TBD" not in output
-    training = re.search(r"rule train:.*?resources: ([^\n]*)", output, re.DOTALL)[1]
+    training = re.search(r"rule train:\n(?: .*\n)*? .*model=nno_Latn\n(.*)", output)[1]
     for resource in ("nodes=16", "gpus_per_node=8", "cpus_per_task=7", "partition=standard-g"):
         assert resource in training
     for rule in ("shard", "tokenize"):
         small, large = (
             re.search(
-                rf"rule {rule}:\n(?: .*\n)*? .*language={code}\n.*cpus_per_task=(\d+)", output
+                rf"rule {rule}:\n(?: .*\n)*? .*wildcards: (?:model={code}, )?language={code}\n.*cpus_per_task=(\d+)",
+                output,
             )[1]
             for code in ("fao_Latn", "eng_Latn")
         )
         assert int(small) <= 2 < 32 <= int(large)
-    assert output.count("slurm_partition=small") == 4 * 58
+    assert re.search(r"model=multilingual\n.*nodes=32", output)
     assert not shipped.results.exists()
 
 
 def test_the_plan_status_and_report_need_no_torch(shipped):
     assert "fao_Latn" in shipped.manyt5("plan", "--profile", "lumi")
-    assert shipped.manyt5("status", "--profile", "lumi").count("WAITING") == 58
+    assert shipped.manyt5("status", "--profile", "lumi").count("WAITING") == 59
     shipped.manyt5("report", "--profile", "lumi")
-    assert "0 of 58" in (shipped.results / "report.html").read_text()
+    assert "0 of 59" in (shipped.results / "report.html").read_text()
 
 
 def test_the_dag_shows_every_training(shipped):
-    assert shipped.run("--dag", "dot").count('label = "train') == 58
+    assert shipped.run("--dag", "dot").count('label = "train') == 59
 
 
 def test_a_real_run_names_all_that_is_missing_before_it_submits(shipped):
     output = shipped.run(succeeds=False)
-    for missing in ("no corpus for als_Latn", "vie_Latn at /appl/local", "SBATCH_ACCOUNT"):
+    for missing in ("no corpus for ace_Arab", "zul_Latn at /appl/local", "SBATCH_ACCOUNT"):
         assert missing in output
     assert "Traceback" not in output
     assert not shipped.results.exists()

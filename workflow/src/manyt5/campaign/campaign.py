@@ -9,10 +9,12 @@ from typing import Any
 from manyt5.campaign.config import CONFIG_FILE, Config, read_config
 from manyt5.campaign.corpus import Corpus, find_corpus
 from manyt5.campaign.errors import Problems, suggestion
+from manyt5.campaign.given_tokenizer import GivenTokenizer, with_given_parts
 from manyt5.campaign.hardware import Hardware, find_hardware
+from manyt5.campaign.layouts import resolve_layout
 from manyt5.campaign.paths import Results
 from manyt5.campaign.records import Record, started_trainings
-from manyt5.campaign.runs import check_vocab_size, precision_on, resolve_layout, workload
+from manyt5.campaign.runs import check_recipe, precision_on, workload
 from manyt5.campaign.settings import Defaults, ModelSettings, TextSettings, settle
 from manyt5.campaign.table import TABLE_FILE, Row, read_table
 from manyt5.campaign.yaml_files import Source
@@ -39,6 +41,7 @@ class Model:
     place: str
     languages: tuple[str, ...]
     settings: ModelSettings
+    given_tokenizer: GivenTokenizer | None
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,9 @@ def load_campaign(
     def add_model(name: str, place: str, languages: list[str], own: Mapping[str, Any]) -> None:
         with problems.collecting(place):
             layers = (campaign.built_in_defaults(name), config.defaults, own, what_if)
-            settings = settle(ModelSettings, *layers)
-            campaign.models[name] = Model(name, place, tuple(sorted(languages)), settings)
-            check_vocab_size(settings)
+            settings, given = with_given_parts(settle(ModelSettings, *layers), started.get(name))
+            campaign.models[name] = Model(name, place, tuple(sorted(languages)), settings, given)
+            check_recipe(settings)
             if not (name in started and started[name].manifest):
                 precision = precision_on(campaign.hardware, settings)
                 work = workload(settings, settings.vocab_size, precision)

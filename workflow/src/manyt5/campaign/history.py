@@ -1,7 +1,9 @@
 """Reads what a training has logged: its metrics, and its attempts."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,6 +12,8 @@ from manyt5.campaign.files import read_json, write_json
 from manyt5.campaign.paths import METRICS
 
 _ATTEMPTS = "attempts.json"
+# Smaller rises of the validation loss are taken for noise.
+_OVERFITTING_RISE = 0.02
 
 
 class Attempt(BaseModel):
@@ -54,3 +58,29 @@ def read_metrics(train_folder: Path, last_bytes: int | None = None) -> list[dict
         except ValueError:
             continue
     return [row for row in rows if isinstance(row, dict) and "step" in row]
+
+
+def series(rows: Sequence[Mapping[str, Any]], key: str) -> list[tuple[int, float]]:
+    return [(row["step"], row[key]) for row in rows if row.get(key) is not None]
+
+
+def overfits_after(rows: Sequence[Mapping[str, Any]]) -> int | None:
+    """The best step, if the validation loss has risen since while the training loss fell."""
+    training, validation = series(rows, "loss"), series(rows, "validation_loss")
+    if not validation:
+        return None
+    best_step, best_loss = min(validation, key=lambda point: point[1])
+    before = [loss for step, loss in training if step <= best_step][-10:]
+    after = [loss for step, loss in training if step > best_step][-10:]
+    has_risen = validation[-1][1] > best_loss * (1 + _OVERFITTING_RISE)
+    is_still_fitting = before and after and fmean(after) < fmean(before)
+    return best_step if has_risen and is_still_fitting else None
+
+
+def overfitting_warning(rows: Sequence[Mapping[str, Any]]) -> str | None:
+    if (step := overfits_after(rows)) is None:
+        return None
+    return (
+        f"overfitting: since step {step:,} the validation loss has risen while the training loss "
+        "has fallen"
+    )

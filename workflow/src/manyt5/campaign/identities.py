@@ -10,6 +10,7 @@ from typing import Any
 from manyt5.campaign.campaign import Campaign, Language, Model
 from manyt5.campaign.records import Identity, Record
 from manyt5.campaign.settings import RecipeSettings
+from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES
 from manyt5.recipe.shapes import NAMED_SHAPES
 
 
@@ -36,6 +37,9 @@ def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) ->
     recipe = model.settings.model_dump(mode="json", include=set(RecipeSettings.model_fields))
     if len(model.languages) == 1:
         del recipe["sampling"]
+    if model.given_tokenizer:
+        del recipe["tokenizer_sample_characters"]
+        recipe["given_tokenizer"] = model.given_tokenizer.model_dump(exclude={"path"})
     text = {language: texts[language] for language in model.languages}
     return {**_set_values(recipe), "seed": seed, "text": text}
 
@@ -55,10 +59,13 @@ def forbidden_changes(
         else:
             continue
         if changes:
+            is_longer = changes[0].startswith(("steps ", "train_tokens ", "epochs "))
+            can_extend = is_longer and saved["schedule"] in EXTENSIBLE_SCHEDULES
             problems.append(
                 f"{name} has {'finished' if record.manifest else 'started'} training, and since "
                 f"then {'; '.join(changes[:5])}. Undo that to keep the model, or run "
                 f"`manyt5 retrain {name}` to move it aside and train anew."
+                + (" To train it for longer, set extend_to_steps." if can_extend else "")
             )
     return problems
 

@@ -42,6 +42,13 @@ class Results:
     def scores(self, model: str) -> Path:
         return self.models / model / "scores.json"
 
+    def pretrained(self, label: str) -> Path:
+        return self.root / "pretrained" / label
+
+    @property
+    def pilots(self) -> Path:
+        return self.root / "pilots"
+
     @property
     def retired(self) -> Path:
         return self.root / "retired"

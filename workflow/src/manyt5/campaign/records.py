@@ -65,6 +65,11 @@ class Record(BaseModel):
             path.unlink(missing_ok=True)
         write_json(folder / MANIFEST, self.manifest)
 
+    def reopen(self, folder: Path) -> None:
+        self.manifest = None
+        self.write(folder)
+        (folder / MANIFEST).unlink(missing_ok=True)
+
     def outputs_are_whole(self, folder: Path) -> bool:
         try:
             return self.manifest is not None and all(
@@ -73,6 +78,12 @@ class Record(BaseModel):
             )
         except FileNotFoundError:
             return False
+
+
+def finish_started(folder: Path, outcome: Outcome) -> None:
+    record = Record.read(folder)
+    assert record is not None
+    record.finish(folder, outcome)
 
 
 def finished_manifest(folder: Path, expected_fingerprint: str) -> dict[str, Any]:

@@ -1,18 +1,24 @@
 """The settings of a language's text and of a model, with their built-in defaults."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-import yaml
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from manyt5.campaign.errors import suggestion
+from manyt5.campaign.model_values import (
+    Density,
+    Objective,
+    ObjectiveValue,
+    Sampling,
+    SamplingValue,
+    ShapeValue,
+    SpanLength,
+)
 from manyt5.campaign.values import (
     Auto,
     Count,
+    Keyword,
     Listed,
-    Lowercase,
     Maybe,
     Positive,
     Real,
@@ -20,40 +26,23 @@ from manyt5.campaign.values import (
     Switch,
     Whole,
 )
-from manyt5.recipe.shapes import NAMED_SHAPES, Shape
-from manyt5.recipe.spans import SpanLengths, span_lengths
+from manyt5.recipe.layout import Attention
+from manyt5.recipe.objectives import Objectives, PrefixLengths
+from manyt5.recipe.schedule import Schedule
+from manyt5.recipe.shapes import NAMED_SHAPES
+from manyt5.recipe.spans import span_lengths
 
 ALTERNATIVES = (("sequences_per_step", "tokens_per_step"), ("steps", "train_tokens", "epochs"))
-_COUNT = TypeAdapter[int](Count)
+Precision = Literal["fp32", "bf16"]
 
 
-def _inline_mapping(value: Any) -> Any:
-    """A table cell holds a mapping as text, such as `{alpha: 0.3}`."""
-    if not (isinstance(value, str) and value.lstrip().startswith("{")):
-        return value
-    try:
-        return yaml.load(value, yaml.BaseLoader)
-    except yaml.YAMLError:
-        raise ValueError(f"{value!r} is not a mapping like {{key: value, key: value}}") from None
-
-
-def _shape(value: Any) -> Shape:
-    value = _inline_mapping(value)
-    if isinstance(value, Shape):
-        return value
-    if not isinstance(value, Mapping):
-        name = str(value).lower()
-        if name not in NAMED_SHAPES:
-            raise ValueError(f"{value!r} is not a model size; {suggestion(name, NAMED_SHAPES)}")
-        return NAMED_SHAPES[name]
-    keys = [field.name for field in fields(Shape)]
-    if set(value) != set(keys):
-        odd_keys = ", ".join(sorted(set(value) ^ set(keys)))
-        raise ValueError(f"a shape has exactly the keys {', '.join(keys)}; check {odd_keys}")
-    try:
-        return Shape(**{key: _COUNT.validate_python(value[key]) for key in keys})
-    except ValidationError:
-        raise ValueError(f"the sizes in {dict(value)} must be positive whole numbers") from None
+def _safe_under_zero(name: Any) -> Any:
+    if str(name).lower() in ("adafactor", "lamb"):
+        raise ValueError(
+            f"{name} works on whole tensors, and ZeRO would give it flat slices, so its updates "
+            "would be wrong; use adamw or muon"
+        )
+    return name
 
 
 class TextSettings(Strict):
@@ -68,32 +57,31 @@ class TextSettings(Strict):
     max_malformed_share: Annotated[Real, Field(le=1)] = 0.01
 
 
-class Sampling(Strict):
-    alpha: Annotated[Real, Field(le=1)] = 0.3
+class UpdateSettings(Strict):
+    """How batches become updates, in pre-training and in fine-tuning."""
 
-
-class RecipeSettings(Strict):
-    """What decides a model's weights, and so cannot change under a started training."""
-
-    model: Annotated[Shape, BeforeValidator(_shape)] = NAMED_SHAPES["base"]
-    vocab_size: Count = 32_768
-    tokenizer_sample_characters: Count = 200 * 10**6
-    sampling: Annotated[Sampling, BeforeValidator(_inline_mapping)] = Sampling()
     input_length: Annotated[Count, Field(ge=8)] = 512
-    noise_density: Annotated[Positive, Field(lt=1)] = 0.15
-    mean_span_length: Annotated[Positive, Field(gt=1)] = 3.0
     sequences_per_step: Maybe[Count] = 5_760
     tokens_per_step: Maybe[Count] = None
     steps: Maybe[Count] = 31_250
-    train_tokens: Maybe[Count] = None
     epochs: Maybe[Positive] = None
-    max_epochs: Maybe[Positive] = None
+    optimiser: Annotated[Literal["adamw", "muon"], Keyword, BeforeValidator(_safe_under_zero)] = (
+        "adamw"
+    )
     learning_rate: Positive = 0.02
+    schedule: Annotated[Schedule, Keyword] = "cosine"
     warmup_steps: Auto[Whole] = None
+    adam_beta1: Annotated[Real, Field(lt=1)] = 0.9
+    adam_beta2: Annotated[Real, Field(lt=1)] = 0.98
+    # A large batch's mean gradient on the embedding can be as small as the usual 1e-8.
+    adam_epsilon: Positive = 1e-12
     weight_decay: Real = 0.0
     gradient_clip: Real = 1.0
-    z_loss: Real = 1e-4
-    precision: Auto[Annotated[Literal["fp32", "bf16"], Lowercase]] = None
+    precision: Auto[Annotated[Precision, Keyword]] = None
+
+    @property
+    def longest_row(self) -> int:
+        return self.input_length
 
     @model_validator(mode="after")
     def _refuse_clashing_alternatives(self) -> Self:
@@ -104,19 +92,59 @@ class RecipeSettings(Strict):
                 raise ValueError(f"{' and '.join(chosen)} are alternatives; keep one of them")
         return self
 
+
+class RecipeSettings(UpdateSettings):
+    """What decides a model's weights, and so cannot change under a started training."""
+
+    model: ShapeValue = NAMED_SHAPES["base"]
+    init_from: Maybe[str] = None
+    vocab_size: Count = 32_768
+    tokenizer: Maybe[str] = None
+    tokenizer_sample_characters: Count = 200 * 10**6
+    sampling: SamplingValue = Sampling(alpha=0.3)
+    objective: ObjectiveValue = Field(default=[Objective()])
+    noise_density: Density = 0.15
+    mean_span_length: SpanLength = 3.0
+    train_tokens: Maybe[Count] = None
+    max_epochs: Maybe[Positive] = None
+    z_loss: Real = 1e-4
+
     @property
-    def spans(self) -> SpanLengths:
-        return span_lengths(self.input_length, self.noise_density, self.mean_span_length)
+    def given_tokenizer(self) -> str | None:
+        return self.tokenizer or self.init_from
+
+    @property
+    def longest_row(self) -> int:
+        return max(self.input_length, self.objectives.target_length)
+
+    @property
+    def objectives(self) -> Objectives:
+        parts = tuple(
+            PrefixLengths(self.input_length)
+            if part.kind == "prefix_lm"
+            else span_lengths(
+                self.input_length,
+                part.noise_density or self.noise_density,
+                part.mean_span_length or self.mean_span_length,
+            )
+            for part in self.objective
+        )
+        weight = sum(part.weight for part in self.objective)
+        return Objectives(parts, tuple(part.weight / weight for part in self.objective))
 
 
-class ModelSettings(RecipeSettings):
-    """The recipe, and how it is carried out. The latter may change at any time."""
+class ExecutionSettings(Strict):
+    """How a training is carried out. These may change at any time."""
 
     nodes: Count = 1
     sequences_per_device: Auto[Count] = None
     zero_stage: Auto[Annotated[Whole, Field(ge=1, le=3)]] = None
     offload: Auto[Switch] = None
     activation_checkpointing: Auto[Switch] = None
+    tensor_parallel: Count = 1
+    compile: Auto[Switch] = None
+    attention: Auto[Annotated[Attention, Keyword]] = None
+    deepspeed: Maybe[str] = None
     log_every_steps: Count = 10
     validate_every_steps: Count = 1_000
     validation_sequences: Count = 2_048
@@ -125,6 +153,19 @@ class ModelSettings(RecipeSettings):
     keep_checkpoints: Annotated[Count, Field(ge=2)] = 3
     milestone_steps: Listed[Count] = Field(default=[])
     tokens_per_second_per_device: Maybe[Positive] = None
+
+
+class TrainingSettings(UpdateSettings, ExecutionSettings):
+    """What the training loop needs to know, whatever it trains."""
+
+    @property
+    def patience(self) -> int | None:
+        """How many validations in a row may bring no new best."""
+        return None
+
+
+class ModelSettings(RecipeSettings, TrainingSettings):
+    extend_to_steps: Maybe[Count] = None
 
 
 class Defaults(ModelSettings, TextSettings):
@@ -149,5 +190,5 @@ def settle(kind: type[_Settings], *layers: Mapping[str, Any]) -> _Settings:
     """Settings of one kind, from its built-in defaults and then each of the layers."""
     merged = dict(kind())
     for layer in layers:
-        merged = overlay(merged, {key: layer[key] for key in layer if key in kind.model_fields})
-    return kind.model_validate(merged)
+        merged = overlay(merged, layer)
+    return kind.model_validate({key: merged[key] for key in kind.model_fields})

@@ -1,10 +1,11 @@
 """The facts of a machine, as a profile's `site.yaml` gives them."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from manyt5.campaign.values import Auto, Count, Lowercase, Maybe, Positive, Strict, Switch, Whole
+from manyt5.campaign.values import Auto, Count, Keyword, Maybe, Positive, Strict, Switch, Whole
 
 Accelerator = Literal["rocm", "cuda", "cpu"]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -32,13 +33,14 @@ class Site(Strict):
 
     cpu_partition: Maybe[str] = None
     gpu_partition: Maybe[str] = None
+    pilot_partition: Maybe[str] = None
     partitions: dict[str, Partition] = Field(default={})
     sbatch_options: dict[str, Maybe[str]] = Field(default={})
     cpu_job_max_cores: Count = 64
     train_minutes: Auto[Count] = None
     stop_margin_minutes: Positive = 10.0
 
-    accelerator: Auto[Annotated[Accelerator, Lowercase]] = None
+    accelerator: Auto[Annotated[Accelerator, Keyword]] = None
     devices_per_node: Auto[Count] = None
     cores_per_device: Auto[Count] = None
     host_memory_gib_per_device: Positive = 60.0
@@ -66,11 +68,20 @@ class Site(Strict):
     startup_timeout_seconds: Positive = 1_800.0
     hang_timeout_seconds: Positive = 600.0
 
+    @property
+    def software(self) -> dict[str, Any]:
+        """What decides whether training works here, and how fast."""
+        keys = {"accelerator", "container", "python", "modules", "environment"}
+        return self.model_dump(mode="json", include=keys)
+
     def stop_margin_within(self, limit_minutes: float) -> float:
         return min(self.stop_margin_minutes, limit_minutes / 4)
 
-    def sbatch_flags(self) -> list[str]:
-        return [f"--{k}={v}" if v else f"--{k}" for k, v in self.sbatch_options.items()]
+    def sbatch_flags(self, options: Mapping[str, object]) -> list[str]:
+        """Those of `options` that are set, with the site's own."""
+        given = {"account": self.account, **options}
+        flags = [f"--{name}={value}" for name, value in given.items() if value]
+        return flags + [f"--{k}={v}" if v else f"--{k}" for k, v in self.sbatch_options.items()]
 
     def partition(self, name: str | None) -> Partition:
         return self.partitions.get(name or "default", Partition())

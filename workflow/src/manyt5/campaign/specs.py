@@ -6,12 +6,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from manyt5.campaign.corpus import Corpus
+from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_json
+from manyt5.campaign.given_tokenizer import GivenTokenizer
 from manyt5.campaign.hardware import Hardware
 from manyt5.campaign.paths import MANIFEST, Results
 from manyt5.campaign.records import Identity, Record, fingerprint
-from manyt5.campaign.settings import ModelSettings, Sampling, TextSettings
+from manyt5.campaign.settings import ModelSettings, TextSettings, TrainingSettings
+from manyt5.campaign.shares import Mix
 from manyt5.campaign.values import Strict
+from manyt5.recipe.layout import Layout
 
 # SentencePiece's result depends on its thread count, so that is fixed whatever the machine.
 TOKENIZER_THREADS = 8
@@ -56,6 +60,17 @@ class _Spec(Strict):
         return manifest is not None
 
 
+class FetchSpec(_Spec):
+    rule: Literal["fetch"] = "fetch"
+    model: str
+    repository: str
+    revision: str | None
+
+    @property
+    def folder(self) -> Path:
+        return self.results.pretrained(self.model)
+
+
 class ShardSpec(_Spec):
     rule: Literal["shard"] = "shard"
     language: str
@@ -76,7 +91,8 @@ class TokenizerSpec(_Spec):
     vocab_size: int
     sentinels: int
     sample_characters: int
-    sampling: Sampling
+    mix: Mix
+    given: GivenTokenizer | None
 
     @property
     def folder(self) -> Path:
@@ -106,25 +122,66 @@ class TokenizeSpec(_Spec):
         return manifest if self.run_tokens <= manifest["run_tokens"] else None
 
 
-class TrainSpec(_Spec):
-    rule: Literal["train"] = "train"
+class RankSpec(_Spec):
+    """A job with one process for each device."""
+
+    rule: str
     model: str
-    settings: ModelSettings
-    built_in_defaults: dict[str, Any]
     seed: int
-    tokenizer_fingerprint: str
-    token_fingerprints: dict[str, str]
     hardware: Hardware
     site_name: str
+    # What a user's DeepSpeed file holds beyond our settings.
+    deepspeed_extras: dict[str, Any]
     # The first training at a site creates this file once it has saved a checkpoint.
     site_proof: Path | None
     retries_without_progress: int
     startup_timeout_seconds: float
     hang_timeout_seconds: float
 
+
+class TrainingSpec(RankSpec):
+    settings: TrainingSettings
+
+    def own_record(self) -> Record | None:
+        record = Record.read(self.folder)
+        if record and record.identity != self.identity:
+            raise UserError(
+                f"{self.folder} holds a training with other settings than this job's; "
+                "run snakemake again, which names them"
+            )
+        return record
+
+
+class TrainSpec(TrainingSpec):
+    rule: Literal["train"] = "train"
+    settings: ModelSettings
+    built_in_defaults: dict[str, Any]
+    tokenizer_fingerprint: str
+    token_fingerprints: dict[str, str]
+    first_weights: Path | None
+    pilot_folder: Path
+
     @property
     def folder(self) -> Path:
         return self.results.train(self.model)
+
+    def finished_manifest(self) -> dict[str, Any] | None:
+        manifest = super().finished_manifest()
+        is_short = manifest and manifest["steps"] < (self.settings.extend_to_steps or 0)
+        return None if is_short else manifest
+
+
+class PilotSpec(RankSpec):
+    rule: Literal["pilot"] = "pilot"
+    settings: ModelSettings
+    # The model's own, which may have more devices than the pilot.
+    layout: Layout
+    pilot_folder: Path
+    seconds_allowed: float
+
+    @property
+    def folder(self) -> Path:
+        return self.pilot_folder
 
 
 class ExportSpec(_Spec):
@@ -133,14 +190,22 @@ class ExportSpec(_Spec):
     language_names: dict[str, str]
     # Set to export one checkpoint, beside the finished model's export.
     step: int | None = None
+    # An export of an earlier step was made before the run was extended.
+    least_step: int = 0
 
     @property
     def folder(self) -> Path:
         final = self.results.export(self.model)
         return final if self.step is None else final.with_name(f"hf-step-{self.step}")
 
+    def finished_manifest(self) -> dict[str, Any] | None:
+        manifest = super().finished_manifest()
+        return manifest if manifest and manifest["step"] >= self.least_step else None
 
-Spec = ShardSpec | TokenizerSpec | TokenizeSpec | TrainSpec | ExportSpec
+
+CpuSpec = FetchSpec | ShardSpec | TokenizerSpec | TokenizeSpec | ExportSpec
+Spec = CpuSpec | TrainSpec | PilotSpec
+AnySpec = Spec | RankSpec
 
 
 def read_spec(path: Path) -> Spec:

@@ -11,13 +11,18 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from manyt5.campaign.campaign import Campaign, Model
+from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import Problems, UserError
 from manyt5.campaign.identities import forbidden_changes, text_identity, training_identity
 from manyt5.campaign.paths import MANIFEST
+from manyt5.campaign.pilots import pilot_folder
+from manyt5.campaign.pretrained import Pretrained
 from manyt5.campaign.records import fingerprint
 from manyt5.campaign.runs import raw_tokens_per_step, stated_steps
+from manyt5.campaign.shares import mix_of
 from manyt5.campaign.specs import (
     ExportSpec,
+    FetchSpec,
     ShardSpec,
     Spec,
     TokenizerSpec,
@@ -73,6 +78,7 @@ class Graph:
         self.campaign = campaign
         used = sorted({code for model in campaign.models.values() for code in model.languages})
         problems = Problems()
+        self.fetches: dict[str, Stage[FetchSpec]] = {}
         self.shards: dict[str, Stage[ShardSpec]] = {}
         for code in used:
             with problems.collecting(campaign.languages[code].row.place):
@@ -93,7 +99,8 @@ class Graph:
 
     @property
     def stages(self) -> list[Stage[Spec]]:
-        return [*self.shards.values(), *(s for model in self.models.values() for s in model.all)]
+        of_models = (stage for model in self.models.values() for stage in model.all)
+        return [*self.fetches.values(), *self.shards.values(), *of_models]
 
     @property
     def exports(self) -> list[Stage[Spec]]:
@@ -103,6 +110,20 @@ class Graph:
     def needed_token_stores(self) -> list[Stage[Spec]]:
         untrained = (model for model in self.models.values() if not model.is_trained)
         return [store for model in untrained for store in model.tokens.values()]
+
+    def _fetched(self, name: str) -> tuple[Path, list[Stage[Spec]]]:
+        """Where a model from elsewhere will be, and the stage that brings it if one must."""
+        source, results = Pretrained(name), self.campaign.results
+        if not source.on_hub:
+            return source.path, []
+        spec = FetchSpec(
+            results_root=results.root,
+            identity={"name": name},
+            model=source.label,
+            repository=source.on_hub[0],
+            revision=source.on_hub[1],
+        )
+        return spec.folder, [self.fetches.setdefault(source.label, Stage(spec))]
 
     def _shard(self, code: str) -> Stage[ShardSpec]:
         language = self.campaign.languages[code]
@@ -126,23 +147,28 @@ class Graph:
             identity={"training": train.spec.fingerprint},
             model=model.name,
             language_names={code: self.campaign.languages[code].row.name for code in tokens},
+            least_step=model.settings.extend_to_steps or 0,
         )
         return ModelStages(tokenizer, tokens, train, Stage(export, [train]))
 
     def _tokenizer(self, model: Model) -> Stage[TokenizerSpec]:
-        settings = model.settings
+        settings, given = model.settings, model.given_tokenizer
         inputs: dict[str, Any] = {
             "text_fingerprints": {c: self.shards[c].spec.fingerprint for c in model.languages},
             "vocab_size": settings.vocab_size,
-            "sentinels": settings.spans.sentinels,
+            "sentinels": given.sentinels if given else settings.objectives.sentinels,
             "sample_characters": settings.tokenizer_sample_characters,
         }
-        sampling = {"sampling": settings.sampling.model_dump(exclude_none=True)}
+        mix = mix_of(settings, len(model.languages))
+        identity = inputs | mix.model_dump(exclude_none=True)
+        if given:
+            identity |= {"given": given.checksum, "sample_characters": None}
         spec = TokenizerSpec(
             results_root=self.campaign.results.root,
-            identity=inputs | (sampling if len(model.languages) > 1 else {}),
+            identity=identity,
             model=model.name,
-            sampling=settings.sampling,
+            mix=mix,
+            given=given,
             **inputs,
         )
         return Stage(spec, [self.shards[code] for code in model.languages])
@@ -151,6 +177,10 @@ class Graph:
         self, model: Model, code: str, tokenizer: Stage[TokenizerSpec]
     ) -> Stage[TokenizeSpec]:
         steps = stated_steps(model.settings)
+        if steps:
+            started = self.campaign.started.get(model.name)
+            settled_steps = started.settled["run"]["steps"] if started else 0
+            steps = max(steps, settled_steps, model.settings.extend_to_steps or 0)
         inputs: dict[str, Any] = {
             "text_fingerprint": self.shards[code].spec.fingerprint,
             "tokenizer_fingerprint": tokenizer.spec.fingerprint,
@@ -160,7 +190,7 @@ class Graph:
             identity=inputs,
             model=model.name,
             language=code,
-            raw_length=model.settings.spans.raw_length,
+            raw_length=model.settings.objectives.raw_length,
             run_tokens=steps and steps * raw_tokens_per_step(model.settings),
             **inputs,
         )
@@ -171,32 +201,39 @@ class Graph:
     ) -> Stage[TrainSpec]:
         campaign, site = self.campaign, self.campaign.config.site
         texts = {code: self.shards[code].spec.identity for code in model.languages}
+        first_weights, fetches = None, list[Stage[Spec]]()
+        if model.settings.init_from:
+            first_weights, fetches = self._fetched(model.settings.init_from)
         spec = TrainSpec(
-            results_root=campaign.results.root,
+            **rank_job_fields(campaign),
             identity=training_identity(model, campaign.config.seed, texts),
             model=model.name,
             settings=model.settings,
+            deepspeed_extras={},
             built_in_defaults=campaign.built_in_defaults(model.name),
-            seed=campaign.config.seed,
             tokenizer_fingerprint=tokenizer.spec.fingerprint,
             token_fingerprints={code: stage.spec.fingerprint for code, stage in tokens.items()},
-            hardware=campaign.hardware,
-            site_name=campaign.site_name,
-            site_proof=self._site_proof,
-            retries_without_progress=site.retries_without_progress,
-            startup_timeout_seconds=site.startup_timeout_seconds,
-            hang_timeout_seconds=site.hang_timeout_seconds,
+            first_weights=first_weights,
+            pilot_folder=pilot_folder(campaign.results, site, campaign.hardware, model.settings),
         )
-        return Stage(spec, [tokenizer, *tokens.values()])
+        has_own_weights = fetches and CheckpointFolders(spec.folder).steps()
+        return Stage(spec, [tokenizer, *tokens.values(), *([] if has_own_weights else fetches)])
 
-    @cached_property
-    def _site_proof(self) -> Path | None:
-        site = self.campaign.config.site
-        if site.scheduler == "local" or not site.prove_first:
-            return None
-        software = {"accelerator", "container", "python", "modules", "environment", "gpu_partition"}
-        set_up = fingerprint(site.model_dump(mode="json", include=software))
-        return self.campaign.results.control / "proven" / set_up
+
+def rank_job_fields(campaign: Campaign) -> dict[str, Any]:
+    site = campaign.config.site
+    set_up = fingerprint(site.software | {"gpu_partition": site.gpu_partition})
+    needs_proof = site.scheduler != "local" and site.prove_first
+    return {
+        "results_root": campaign.results.root,
+        "seed": campaign.config.seed,
+        "hardware": campaign.hardware,
+        "site_name": campaign.site_name,
+        "site_proof": campaign.results.control / "proven" / set_up if needs_proof else None,
+        "retries_without_progress": site.retries_without_progress,
+        "startup_timeout_seconds": site.startup_timeout_seconds,
+        "hang_timeout_seconds": site.hang_timeout_seconds,
+    }
 
 
 def pending_stages(targets: Iterable[Stage[Spec]]) -> list[Stage[Spec]]:

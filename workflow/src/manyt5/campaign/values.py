@@ -90,7 +90,9 @@ Count = Annotated[int, Field(gt=0), BeforeValidator(_whole_number)]
 Real = Annotated[float, Field(ge=0), BeforeValidator(_real_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_real_number)]
 Switch = Annotated[bool, BeforeValidator(_switch)]
-Lowercase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Keyword = BeforeValidator(
+    lambda value: value.lower().replace("-", "_") if isinstance(value, str) else value
+)
 # Snakemake's --config delivers `null` as text.
 Maybe = Annotated[_T | None, _unset_if("null", "none", "~", "")]
 Auto = Annotated[_T | None, _unset_if("auto", "null", "none")]

@@ -155,6 +155,18 @@ def doctor(profile: Profile = None, config_files: ConfigFiles = None) -> None:
 
 
 @app.command()
+def pilot(
+    model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None,
+    profile: Profile = None,
+    config_files: ConfigFiles = None,
+) -> None:
+    """Measure a model's speed and micro-batch in one short job; by default the first model's."""
+    from manyt5.cli.pilot import run_pilot
+
+    run_pilot(_forecast(profile, config_files), model)
+
+
+@app.command()
 def submit(
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[-- SNAKEMAKE ARGUMENTS]")

@@ -55,7 +55,6 @@ def _partition_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[s
         asked = [resources_of(spec, forecast) for spec in specs if spec.rule == rule]
         largest = max(asked, key=lambda each: (each.nodes, each.mem_mb, each.runtime))
         options = {
-            "account": site.account,
             "partition": largest.slurm_partition,
             "nodes": largest.nodes,
             "ntasks-per-node": largest.tasks_per_node,
@@ -64,8 +63,8 @@ def _partition_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[s
             "mem": f"{largest.mem_mb}M",
             "time": largest.runtime,
         }
-        flags = [f"--{name}={value}" for name, value in options.items() if value]
+        flags = site.sbatch_flags(options)
         try:
-            slurm.ask("sbatch", "--test-only", *flags, *site.sbatch_flags(), "--wrap=true")
+            slurm.ask("sbatch", "--test-only", *flags, "--wrap=true")
         except slurm.NoAnswerError as error:
             yield f"Slurm would not take {rule} ({' '.join(flags)}): {' '.join(str(error).split())}"

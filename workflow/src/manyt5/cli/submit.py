@@ -68,7 +68,6 @@ def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) ->
     minutes = site.partition(site.cpu_partition).max_minutes
     options = {
         "job-name": _job_name(results),
-        "account": site.account,
         "partition": site.cpu_partition,
         "time": minutes,
         "ntasks": 1,
@@ -78,8 +77,7 @@ def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) ->
         "output": slurm_file_pattern(log.resolve()),
         "open-mode": "append",
     }
-    flags = [f"--{name}={value}" for name, value in options.items() if value]
-    flags += site.sbatch_flags()
+    flags = site.sbatch_flags(options)
     drop_inherited_slurm_variables()
     script_path = str((_folder(results) / "controller.sh").resolve())
     try:

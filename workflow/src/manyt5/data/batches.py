@@ -1,17 +1,20 @@
 """Batches as a pure function of the seed and global example numbers."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from manyt5.data.corruption import Batch, corrupt
+from manyt5.data.corruption import Batch, corrupt, split_at_random
 from manyt5.data.example_order import ExampleOrder
 from manyt5.data.hashing import key_of, random_bits
 from manyt5.data.token_store import TokenStore
 from manyt5.recipe.mixing import Interleaving
-from manyt5.recipe.spans import SpanLengths
+from manyt5.recipe.objectives import Lengths, Objectives, PrefixLengths
+from manyt5.recipe.vocabulary import IGNORED, PAD_ID
 
 
 def open_store(folder: Path, manifest: Mapping[str, Any], split: str) -> TokenStore:
@@ -26,11 +29,11 @@ class Examples:
         self,
         stores: Mapping[str, tuple[Path, Mapping[str, Any]]],
         shares: Mapping[str, float],
-        lengths: SpanLengths,
-        vocab_size: int,
+        objectives: Objectives,
+        pieces: int,
         seed: int,
     ) -> None:
-        self._lengths, self._vocab_size, self._seed = lengths, vocab_size, seed
+        self._objectives, self._pieces, self._seed = objectives, pieces, seed
         self._interleaving = Interleaving(shares)
         self._train = {code: open_store(*store, "train") for code, store in stores.items()}
         self._validation = {
@@ -40,37 +43,51 @@ class Examples:
             code: ExampleOrder(
                 key_of("order", seed, code),
                 manifest["tokens_train"],
-                lengths.raw_length,
+                objectives,
                 manifest["window_tokens"],
             )
             for code, (_, manifest) in stores.items()
         }
 
     def train_batch(self, examples: range) -> Batch:
-        rows: dict[str, list[int]] = {}
-        starts: dict[str, list[int]] = {}
-        for row, example in enumerate(examples):
-            language, number = self._interleaving.locate(example)
-            rows.setdefault(language, []).append(row)
-            starts.setdefault(language, []).append(self._orders[language].start(number))
-        raw = np.empty((len(examples), self._lengths.raw_length), dtype=np.int64)
-        for language in rows:
-            raw[rows[language]] = self._train[language].read(starts[language], raw.shape[1])
-        keys = random_bits(key_of("masks", self._seed), examples)
-        return corrupt(raw, keys, self._lengths, self._vocab_size)
+        places = []
+        for language, number in map(self._interleaving.locate, examples):
+            places.append((self._train[language], *self._orders[language].stretch(number)))
+        return self._batch(places, random_bits(key_of("masks", self._seed), examples))
 
     def validation_examples(self, sequences: int) -> list[tuple[str, int]]:
         """About `sequences` examples in all, shared equally among the languages."""
         per_language = max(1, sequences // len(self._validation))
+        length = self._objectives.mean_raw_length
         return [
             (language, number)
             for language, store in self._validation.items()
-            for number in range(min(per_language, -(-store.tokens // self._lengths.raw_length)))
+            for number in range(min(per_language, math.ceil(store.tokens / length)))
         ]
 
     def validation_batch(self, examples: list[tuple[str, int]]) -> Batch:
         """The masks are the same at every validation, and for every seed."""
-        length = self._lengths.raw_length
-        raw = [self._validation[code].read([number * length], length) for code, number in examples]
+        places = [(self._validation[code], *self._objectives.stretch(n)) for code, n in examples]
         keys = np.array([key_of("validation", *example) for example in examples], dtype=np.uint64)
-        return corrupt(np.concatenate(raw), keys, self._lengths, self._vocab_size)
+        return self._batch(places, keys)
+
+    def _batch(
+        self, places: Sequence[tuple[TokenStore, int, Lengths]], keys: NDArray[np.uint64]
+    ) -> Batch:
+        objectives = self._objectives
+        raw = np.empty((len(places), objectives.raw_length), dtype=np.int64)
+        for store in {store for store, _, _ in places}:
+            rows = [row for row, place in enumerate(places) if place[0] is store]
+            raw[rows] = store.read([places[row][1] for row in rows], raw.shape[1])
+
+        inputs = np.empty((len(places), objectives.input_length), dtype=np.int64)
+        targets = np.full((len(places), objectives.target_length), IGNORED, dtype=np.int64)
+        for lengths in {lengths for _, _, lengths in places}:
+            rows = [row for row, place in enumerate(places) if place[2] == lengths]
+            text = raw[rows, : lengths.raw_length]
+            if isinstance(lengths, PrefixLengths):
+                part = split_at_random(text, keys[rows])
+            else:
+                part = corrupt(text, keys[rows], lengths, self._pieces)
+            inputs[rows], targets[rows, : lengths.target_length] = part.inputs, part.targets
+        return Batch(inputs, targets, inputs != PAD_ID if objectives.pads_inputs else None)

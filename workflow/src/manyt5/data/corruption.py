@@ -1,4 +1,4 @@
-"""T5's span corruption, for many rows at once."""
+"""T5's span corruption and prefix language modelling, for many rows at once."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from manyt5.data.hashing import random_bits
 from manyt5.recipe.spans import SpanLengths
-from manyt5.recipe.vocabulary import EOS_ID
+from manyt5.recipe.vocabulary import EOS_ID, IGNORED, PAD_ID
 
 Rows = NDArray[np.int64]
 
@@ -15,9 +15,28 @@ Rows = NDArray[np.int64]
 class Batch(NamedTuple):
     inputs: Rows
     targets: Rows
+    # False for the inputs' padding; None if they have none.
+    input_mask: NDArray[np.bool_] | None = None
+
+    def rows(self, chosen: slice) -> "Batch":
+        mask = None if self.input_mask is None else self.input_mask[chosen]
+        return Batch(self.inputs[chosen], self.targets[chosen], mask)
 
 
-def corrupt(raw: Rows, keys: NDArray[np.uint64], lengths: SpanLengths, vocab_size: int) -> Batch:
+def split_at_random(raw: Rows, keys: NDArray[np.uint64]) -> Batch:
+    """Each row's head as its input, and its tail as its target."""
+    length = raw.shape[1]
+    heads = 1 + (random_bits(keys[:, None], [0]) % np.uint64(length - 1)).astype(np.int64)
+    columns = np.arange(length)
+    tails = np.take_along_axis(raw, (columns + heads) % length, axis=1)
+
+    def ended(ids: Rows, lengths: Rows, padding: int) -> Rows:
+        return np.where(columns < lengths, ids, np.where(columns == lengths, EOS_ID, padding))
+
+    return Batch(ended(raw, heads, PAD_ID), ended(tails, length - heads, IGNORED))
+
+
+def corrupt(raw: Rows, keys: NDArray[np.uint64], lengths: SpanLengths, pieces: int) -> Batch:
     """Hides spans of each row of `raw`. A row's mask depends on its key alone."""
     rows = len(raw)
     bits = random_bits(keys[:, None], np.arange(lengths.raw_length))
@@ -26,7 +45,7 @@ def corrupt(raw: Rows, keys: NDArray[np.uint64], lengths: SpanLengths, vocab_siz
     kept_starts = np.cumsum(kept_runs + noise_runs, axis=1) - kept_runs - noise_runs
     runs = np.stack([kept_runs, noise_runs], axis=2).ravel()
     is_noise = np.repeat(np.tile([False, True], rows * lengths.spans), runs).reshape(raw.shape)
-    sentinels = vocab_size - 1 - np.arange(lengths.spans)
+    sentinels = pieces - 1 - np.arange(lengths.spans)
 
     def replace_runs(is_hidden: NDArray[np.bool_], starts: Rows, length: int) -> Rows:
         ids, is_shown = raw.copy(), ~is_hidden

@@ -38,7 +38,8 @@ class Encoder:
         self.processor = sentencepiece.SentencePieceProcessor(model_proto=model)
         # The later parts of a long document must not get the space that starts a text.
         parsed = sentencepiece_model_pb2.ModelProto.FromString(model)
-        parsed.normalizer_spec.add_dummy_prefix = False
+        # A tokenizer that trims spaces would lose the one at the cut, so there it stands in.
+        parsed.normalizer_spec.add_dummy_prefix &= parsed.normalizer_spec.remove_extra_whitespaces
         self._continuation = sentencepiece.SentencePieceProcessor(
             model_proto=parsed.SerializeToString()
         )

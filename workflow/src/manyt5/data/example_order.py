@@ -6,27 +6,33 @@ independent of how much of the text has been tokenized. Each later epoch shuffle
 and cuts the text at other places.
 """
 
+import math
 from functools import lru_cache
 
 from manyt5.data.hashing import key_of, permutation
+from manyt5.recipe.objectives import Lengths, Objectives
 
 
 class ExampleOrder:
-    def __init__(self, key: int, tokens: int, raw_length: int, window_tokens: int) -> None:
-        self._key, self._tokens, self._raw_length = key, tokens, raw_length
-        self._per_epoch = -(-tokens // raw_length)
-        self._per_window = max(1, window_tokens // raw_length)
+    def __init__(self, key: int, tokens: int, objectives: Objectives, window_tokens: int) -> None:
+        self._key, self._tokens, self._objectives = key, tokens, objectives
+        self._per_epoch = math.ceil(tokens / objectives.mean_raw_length)
+        self._per_window = max(1, int(window_tokens / objectives.mean_raw_length))
         self._permutation = lru_cache(maxsize=3)(permutation)
 
-    def start(self, example: int) -> int:
+    def stretch(self, example: int) -> tuple[int, Lengths]:
+        """Where the example starts, and its objective."""
         epoch, position = divmod(example, self._per_epoch)
         window, slot = divmod(position, self._per_window)
         whole_windows, rest = divmod(self._per_epoch, self._per_window)
         size = self._per_window if window < whole_windows else rest
         slot = int(self._permutation(key_of(self._key, epoch, window), size)[slot])
         if epoch == 0:
-            return (window * self._per_window + slot) * self._raw_length
+            return self._objectives.stretch(window * self._per_window + slot)
         epoch_key = key_of(self._key, epoch)
         if window < whole_windows:
             window = int(self._permutation(epoch_key, whole_windows)[window])
-        return ((window * self._per_window + slot) * self._raw_length + epoch_key) % self._tokens
+        # Numbered on from the epochs before, so that a short text also meets every objective.
+        number = epoch * self._per_epoch + window * self._per_window + slot
+        start, lengths = self._objectives.stretch(number)
+        return (start + epoch_key) % self._tokens, lengths

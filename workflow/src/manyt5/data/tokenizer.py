@@ -3,26 +3,29 @@
 import io
 from typing import Any
 
-import numpy as np
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_atomically
+from manyt5.campaign.given_tokenizer import checksum_of, without_sentinels
 from manyt5.campaign.paths import TOKENIZER_MODEL
 from manyt5.campaign.progress import say
 from manyt5.campaign.records import Outcome, finished_manifest, started_training
-from manyt5.campaign.runs import language_shares
+from manyt5.campaign.shares import trainable_characters
 from manyt5.campaign.specs import TOKENIZER_THREADS, TokenizerSpec
 from manyt5.data.encoding import Encoder
 from manyt5.data.shards import Shards
+from manyt5.data.tokenizer_quality import (
+    characters_per_stored_token,
+    measure_quality,
+    quality_warnings,
+)
 from manyt5.data.tokenizer_sample import MAX_SENTENCE_BYTES, TokenizerSample
 from manyt5.recipe import vocabulary
 
 # Characters may take this much of the learned pieces; the rest is left for longer ones.
 _MAX_ALPHABET_SHARE = 0.75
-_POOR_BYTE_FALLBACK_RATE = 0.05
-_POOR_BYTES_PER_TOKEN = 2.0
 
 
 def make_tokenizer(spec: TokenizerSpec) -> Outcome:
@@ -30,27 +33,28 @@ def make_tokenizer(spec: TokenizerSpec) -> Outcome:
         language: finished_manifest(spec.results.text(language), fingerprint)
         for language, fingerprint in spec.text_fingerprints.items()
     }
-    sizes = {language: text["characters_in_corpus"] for language, text in texts.items()}
-    shares = language_shares(spec.sampling, sizes)
+    sizes = {language: trainable_characters(text) for language, text in texts.items()}
     warnings: list[str] = []
-    model = _copy_kept_by_training(spec) or _train(spec, shares, warnings)
+    model = _copy_kept_by_training(spec) or _given(spec) or _train(spec, sizes, warnings)
     write_atomically(spec.folder / TOKENIZER_MODEL, model)
 
     encoder = Encoder(model)
-    vocab_size = encoder.processor.vocab_size()
+    pieces = encoder.processor.vocab_size()
+    vocab_size = spec.vocab_size if spec.given else pieces
     if vocab_size < spec.vocab_size:
         warnings.append(
             f"the text supports only {vocab_size:,} of the {spec.vocab_size:,} pieces asked for; "
             "the model gets this smaller vocabulary"
         )
-    quality = {}
+    quality, characters_per_token = {}, {}
     for language in texts:
         with Shards(spec.results.text(language)) as shards:
+            characters_per_token[language] = characters_per_stored_token(encoder, shards)
             if documents := shards.validation_documents():
-                quality[language] = _quality(encoder, documents)
-                warnings += _quality_warnings(language, quality[language])
+                quality[language] = measure_quality(encoder, documents)
+                warnings += quality_warnings(language, quality[language])
     return Outcome(
-        summary=f"{vocab_size:,} pieces"
+        summary=f"{pieces:,} pieces"
         + "".join(
             f"; {language} has {measured['characters_per_token']:.2f} characters per token "
             f"and {measured['byte_fallback_rate']:.1%} byte fallback"
@@ -58,8 +62,9 @@ def make_tokenizer(spec: TokenizerSpec) -> Outcome:
         ),
         facts={
             "vocab_size": vocab_size,
+            "pieces": pieces,
             "sentinels": spec.sentinels,
-            "shares": shares,
+            "shares": spec.mix.shares(sizes, characters_per_token),
             "quality": quality,
         },
         warnings=warnings,
@@ -74,7 +79,22 @@ def _copy_kept_by_training(spec: TokenizerSpec) -> bytes | None:
     return copy.read_bytes() if is_started and copy.exists() else None
 
 
-def _train(spec: TokenizerSpec, shares: dict[str, float], warnings: list[str]) -> bytes:
+def _given(spec: TokenizerSpec) -> bytes | None:
+    if not spec.given:
+        return None
+    path = spec.given.path
+    content = path.read_bytes() if path and path.is_file() else b""
+    if not path or checksum_of(content) != spec.given.checksum:
+        raise UserError(
+            f"the tokenizer {path or 'of this training'} is gone or has changed since this job was "
+            "planned; run snakemake again"
+        )
+    return _with_sentinels(without_sentinels(path, content)[0], spec.sentinels)
+
+
+def _train(spec: TokenizerSpec, sizes: dict[str, int], warnings: list[str]) -> bytes:
+    # Whether the text can meet the run's budget is judged once its tokens have been measured.
+    shares = spec.mix.rough_shares(sizes)
     sample = TokenizerSample(
         {spec.results.text(code): share * spec.sample_characters for code, share in shares.items()}
     )
@@ -114,39 +134,15 @@ def _train(spec: TokenizerSpec, shares: dict[str, float], warnings: list[str]) -
             f"SentencePiece cannot learn a vocabulary from {sample.characters:,} characters "
             f"({error}); give the model more text"
         ) from None
-    return _with_sentinels(trained.getvalue(), spec.sentinels)
+    return _with_sentinels(
+        sentencepiece_model_pb2.ModelProto.FromString(trained.getvalue()), spec.sentinels
+    )
 
 
-def _with_sentinels(trained: bytes, sentinels: int) -> bytes:
+def _with_sentinels(model: Any, sentinels: int) -> bytes:
     """As control pieces, so that a literal `<extra_id_0>` in a document stays text."""
-    model = sentencepiece_model_pb2.ModelProto.FromString(trained)
     for number in reversed(range(sentinels)):
         piece = model.pieces.add(piece=vocabulary.sentinel_piece(number), score=0.0)
         piece.type = piece.CONTROL
     model.trainer_spec.vocab_size = len(model.pieces)
     return bytes(model.SerializeToString())
-
-
-def _quality(encoder: Encoder, documents: list[bytes]) -> dict[str, Any]:
-    ids = encoder.encode(documents)
-    tokens = len(ids) - len(documents)
-    first_byte = encoder.processor.piece_to_id("<0x00>")
-    byte_tokens = int(np.count_nonzero((ids >= first_byte) & (ids < first_byte + 256)))
-    return {
-        "characters_per_token": sum(len(document.decode()) for document in documents) / tokens,
-        "bytes_per_token": sum(map(len, documents)) / tokens,
-        "byte_fallback_rate": byte_tokens / tokens,
-    }
-
-
-def _quality_warnings(language: str, quality: dict[str, Any]) -> list[str]:
-    if (
-        quality["byte_fallback_rate"] <= _POOR_BYTE_FALLBACK_RATE
-        and quality["bytes_per_token"] >= _POOR_BYTES_PER_TOKEN
-    ):
-        return []
-    return [
-        f"{language} is tokenized poorly: {quality['characters_per_token']:.2f} characters per "
-        f"token, and {quality['byte_fallback_rate']:.1%} of tokens are bytes; raise vocab_size "
-        "or tokenizer_sample_characters"
-    ]

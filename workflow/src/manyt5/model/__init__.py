@@ -1,1 +1,1 @@
-"""A compact T5 1.1 for pre-training, with Hugging Face's parameter names."""
+"""A compact T5 for pre-training, with Hugging Face's parameter names."""

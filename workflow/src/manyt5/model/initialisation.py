@@ -1,6 +1,8 @@
 """t5x's initialisation."""
 
 import zlib
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,8 @@ from torch import Tensor, nn
 from manyt5.model.t5 import T5
 from manyt5.recipe.shapes import POSITION_BUCKETS, Shape
 
+# Gives a weight's first values, by its name and size.
+WeightSource = Callable[[str, torch.Size], Tensor]
 # Cutting a normal distribution at two deviations narrows it by this factor.
 _TRUNCATED_DEVIATION = 0.87962566103423978
 
@@ -18,43 +22,46 @@ def weight_scale(name: str, shape: Shape) -> float:
         "q": (shape.d_model * shape.d_kv) ** -0.5,
         "o": shape.d_attention**-0.5,
         "wo": shape.d_ff**-0.5,
-        **dict.fromkeys(["k", "v", "wi_0", "wi_1", "lm_head"], shape.d_model**-0.5),
+        **dict.fromkeys(["k", "v", "wi", "wi_0", "wi_1", "lm_head"], shape.d_model**-0.5),
     }
-    return scales.get(_role(name), 1.0)
+    return scales.get(role_of(name), 1.0)
 
 
 def initial_weight(name: str, size: torch.Size, shape: Shape, seed: int) -> Tensor:
     """Each weight has its own generator, so that no layout or order of building changes it."""
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
-    weight, role, scale = torch.empty(size), _role(name), weight_scale(name, shape)
+    weight, role, scale = torch.empty(size), role_of(name), weight_scale(name, shape)
     if role.endswith("layer_norm"):
         return weight.fill_(1.0)
     if role == "relative_attention_bias":
         limit = (6 / (POSITION_BUCKETS + shape.heads)) ** 0.5
         return weight.uniform_(-limit, limit, generator=generator)
-    if role in ("wi_0", "wi_1", "wo", "lm_head"):
+    if role in ("wi", "wi_0", "wi_1", "wo", "lm_head"):
         nn.init.trunc_normal_(weight, generator=generator)
         return weight.mul_(scale / _TRUNCATED_DEVIATION)
     return weight.normal_(std=scale, generator=generator)
 
 
+def random_weights(shape: Shape, seed: int) -> WeightSource:
+    return partial(initial_weight, shape=shape, seed=seed)
+
+
 def new_model(
     shape: Shape,
     vocab_size: int,
-    seed: int,
+    weights: WeightSource,
     z_loss: float = 0.0,
     activation_checkpointing: bool = False,
     dtype: torch.dtype = torch.float32,
 ) -> T5:
     with torch.device("meta"):
         model = T5(shape, vocab_size, z_loss, activation_checkpointing)
-    weights = {
-        name: initial_weight(name, parameter.shape, shape, seed).to(dtype)
-        for name, parameter in model.named_parameters()
-    }
-    model.load_state_dict(weights, assign=True)
+    for name, parameter in model.named_parameters():
+        # A swap keeps an output layer tied.
+        values = nn.Parameter(weights(name, parameter.shape).to(dtype))
+        torch.utils.swap_tensors(parameter, values)
     return model
 
 
-def _role(name: str) -> str:
+def role_of(name: str) -> str:
     return name.split(".")[-2]

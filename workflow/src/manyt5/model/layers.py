@@ -1,4 +1,4 @@
-"""The parts of a T5 1.1 block. Attribute names are Hugging Face's, so weights need no renaming."""
+"""The parts of a T5 block. Attribute names are Hugging Face's, so weights need no renaming."""
 
 import math
 
@@ -71,8 +71,8 @@ class CrossAttentionLayer(nn.Module):
         self.EncDecAttention = Attention(shape)
         self.layer_norm = Norm(shape.d_model)
 
-    def forward(self, hidden: Tensor, encoded: Tensor) -> Tensor:
-        update: Tensor = self.EncDecAttention(self.layer_norm(hidden), encoded, None)
+    def forward(self, hidden: Tensor, encoded: Tensor, padding: Tensor | None) -> Tensor:
+        update: Tensor = self.EncDecAttention(self.layer_norm(hidden), encoded, padding)
         return hidden + update
 
 
@@ -89,10 +89,21 @@ class GatedGelu(nn.Module):
         return output
 
 
+class Relu(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.wi = nn.Linear(shape.d_model, shape.d_ff, bias=False)
+        self.wo = nn.Linear(shape.d_ff, shape.d_model, bias=False)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        output: Tensor = self.wo(self.wi(hidden).relu())
+        return output
+
+
 class FeedForwardLayer(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.DenseReluDense = GatedGelu(shape)
+        self.DenseReluDense = Relu(shape) if shape.feed_forward == "relu" else GatedGelu(shape)
         self.layer_norm = Norm(shape.d_model)
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -108,9 +119,11 @@ class Block(nn.Module):
             [SelfAttentionLayer(shape, is_first), *cross_attention, FeedForwardLayer(shape)]
         )
 
-    def forward(self, hidden: Tensor, bias: Tensor, encoded: Tensor | None) -> Tensor:
+    def forward(
+        self, hidden: Tensor, bias: Tensor, encoded: Tensor | None, padding: Tensor | None
+    ) -> Tensor:
         hidden = self.layer[0](hidden, bias)
         if encoded is not None:
-            hidden = self.layer[1](hidden, encoded)
+            hidden = self.layer[1](hidden, encoded, padding)
         output: Tensor = self.layer[-1](hidden)
         return output

@@ -1,4 +1,4 @@
-"""T5 1.1 for rows without padding: no masks but the causal one, and one position bias a stack."""
+"""T5 for rows of one length. Unless inputs are padded, all rows share one bias for each stack."""
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +20,24 @@ class Stack(nn.Module):
         self.block = nn.ModuleList(Block(shape, is_decoder, index == 0) for index in range(layers))
         self.final_layer_norm = Norm(shape.d_model)
 
-    def forward(self, hidden: Tensor, encoded: Tensor | None = None) -> Tensor:
+    def forward(self, hidden: Tensor, encoded: Tensor | None, padding: Tensor | None) -> Tensor:
+        """`padding` is added to the scores of whatever attends to the inputs."""
         bias = self._bias(hidden.shape[1], hidden.device)
+        if padding is not None and not self.is_decoder:
+            bias = bias + padding
         for block in self.block:
             if self.activation_checkpointing and torch.is_grad_enabled():
-                hidden = checkpoint(block, hidden, bias, encoded, use_reentrant=False)
+                hidden = checkpoint(
+                    block,
+                    hidden,
+                    bias,
+                    encoded,
+                    padding,
+                    use_reentrant=False,
+                    preserve_rng_state=False,
+                )
             else:
-                hidden = block(hidden, bias, encoded)
+                hidden = block(hidden, bias, encoded, padding)
         output: Tensor = self.final_layer_norm(hidden)
         return output
 
@@ -53,19 +64,29 @@ class T5(nn.Module):
         self.encoder = Stack(shape, False, activation_checkpointing)
         self.decoder = Stack(shape, True, activation_checkpointing)
         self.lm_head = OutputLayer(shape.d_model, vocab_size, z_loss)
+        if shape.tied_output:
+            self.lm_head.weight = self.shared.weight  # type: ignore[assignment]
 
-    def forward(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss to train on, and each target token's cross-entropy."""
-        losses: tuple[Tensor, Tensor] = self.lm_head(self._decode(inputs, targets), targets)
+    def forward(
+        self, inputs: Tensor, targets: Tensor, input_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The summed loss to train on, and each target token's cross-entropy."""
+        hidden = self._decode(inputs, targets, input_mask)
+        losses: tuple[Tensor, Tensor] = self.lm_head(hidden, targets)
         return losses
 
-    def logits(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.linear(self._decode(inputs, targets), self.lm_head.weight)
+    def logits(self, inputs: Tensor, targets: Tensor, input_mask: Tensor | None = None) -> Tensor:
+        return functional.linear(self._decode(inputs, targets, input_mask), self.lm_head.weight)
 
-    def _decode(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        shifted = functional.pad(targets[:, :-1], (1, 0), value=PAD_ID)
+    def _decode(self, inputs: Tensor, targets: Tensor, input_mask: Tensor | None) -> Tensor:
+        shifted = functional.pad(targets[:, :-1].clamp(min=PAD_ID), (1, 0), value=PAD_ID)
         # One look-up for both stacks, so that backward builds the embedding's gradient once.
         embedded = self.shared(torch.cat([inputs, shifted], dim=1))
         for_encoder, for_decoder = embedded.split([inputs.shape[1], targets.shape[1]], dim=1)
-        hidden: Tensor = self.decoder(for_decoder, self.encoder(for_encoder))
-        return hidden
+        padding = None
+        if input_mask is not None:
+            padding = torch.where(input_mask, 0.0, -torch.inf).to(embedded.dtype)[:, None, None]
+        # Contiguous, or a compiled block would be compiled again for the second layer's strides.
+        encoded = self.encoder(for_encoder.contiguous(), None, padding)
+        hidden: Tensor = self.decoder(for_decoder.contiguous(), encoded, padding)
+        return hidden * self.shape.d_model**-0.5 if self.shape.tied_output else hidden

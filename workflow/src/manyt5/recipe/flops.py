@@ -3,15 +3,24 @@
 from manyt5.recipe.shapes import Shape
 
 
-def training_flops(shape: Shape, vocab_size: int, input_length: int, target_length: int) -> int:
+def training_flops(
+    shape: Shape,
+    vocab_size: int,
+    input_length: int,
+    target_length: int,
+    input_keys: int | None = None,
+) -> int:
     """Matrix products of the forward and backward pass, without recomputation."""
 
     def attention(queries: int, keys: int) -> int:
         projections = 2 * (queries + keys) * shape.d_model * shape.d_attention
         return projections + 2 * queries * keys * shape.d_attention
 
-    feed_forward = 3 * shape.d_model * shape.d_ff
-    encoder_layer = attention(input_length, input_length) + input_length * feed_forward
+    feed_forward = shape.feed_forward_weights
+    unseen_keys = input_length - (input_keys or input_length)
+    encoder_layer = attention(input_length, input_length) + input_length * (
+        feed_forward - 2 * unseen_keys * shape.d_attention
+    )
     decoder_layer = (
         attention(target_length, target_length)
         + attention(target_length, input_length)

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from itertools import product
+from typing import Literal
 
 from manyt5.recipe.batching import accumulation_steps, divisors
 from manyt5.recipe.memory import USABLE_MEMORY_SHARE, Workload, activation_bytes, state_bytes
+
+Attention = Literal["fused", "math"]
 
 
 @dataclass(frozen=True)
@@ -15,9 +18,32 @@ class Layout:
     zero_stage: int
     offload: bool
     activation_checkpointing: bool
+    # So many neighbouring devices read the same sequences, and hold one model between them.
+    tensor_parallel: int = 1
+    compile: bool = False
+    attention: Attention = "fused"
+
+    @property
+    def replicas(self) -> int:
+        return self.devices // self.tensor_parallel
+
+    @property
+    def device_share(self) -> int:
+        return self.sequences_per_device * self.accumulation_steps
+
+    @property
+    def can_compile(self) -> bool:
+        """ZeRO 3's gathering and tensor parallelism's sums would break each block's graph."""
+        return self.zero_stage < 3 and self.tensor_parallel == 1
+
+    @property
+    def choices_text(self) -> str:
+        compiled = "compiled" if self.compile else "not compiled"
+        return f"micro-batch {self.sequences_per_device}, {self.attention} attention, {compiled}"
 
     def memory_bytes(self, work: Workload) -> int:
-        state = state_bytes(work, self.zero_stage, self.devices, self.offload)
+        work = work.per_device(self.tensor_parallel)
+        state = state_bytes(work, self.zero_stage, self.replicas, self.offload)
         return state + activation_bytes(
             work, self.sequences_per_device, self.activation_checkpointing
         )
@@ -33,19 +59,28 @@ def choose_layout(
     device_share: int,
     device_memory_bytes: float,
     sequences_per_device: int | None,
-    zero_stage: int | None,
+    zero_stages: list[int],
     offload: bool | None,
     activation_checkpointing: bool | None,
+    tensor_parallel: int = 1,
 ) -> Layout:
     """The cheapest layout that fits, or else the smallest. `None` leaves a choice open."""
     micro_batches = [sequences_per_device] if sequences_per_device else divisors(device_share)[::-1]
     # The dearest remedy comes first, so that it is the last to be switched on.
     layouts = [
-        Layout(devices, micro, accumulation_steps(device_share, micro), stage, offloaded, recompute)
+        Layout(
+            devices,
+            micro,
+            accumulation_steps(device_share, micro),
+            stage,
+            offloaded,
+            recompute,
+            tensor_parallel,
+        )
         for offloaded, recompute, stage, micro in product(
             [False, True] if offload is None else [offload],
             [False, True] if activation_checkpointing is None else [activation_checkpointing],
-            [1, 2, 3] if zero_stage is None else [zero_stage],
+            zero_stages,
             micro_batches,
         )
     ]

@@ -4,8 +4,9 @@ Self-attention is counted as SDPA's math kernel runs it, with every score matrix
 kernels need less, but whether a device gets one is known only once the job runs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from manyt5.recipe.flops import training_flops
 from manyt5.recipe.shapes import Shape
 
 # Fragmentation, communication buffers and the runtime take memory that no tracker sees.
@@ -26,6 +27,24 @@ class Workload:
     input_length: int
     target_length: int
     bytes_per_value: int
+    pads_inputs: bool = False
+    # transformers' own model, whose loss holds the whole logits.
+    is_stock: bool = False
+    # How many keys an input attends to, if not to all.
+    attention_window: int | None = None
+
+    @property
+    def input_keys(self) -> int:
+        return min(self.input_length, self.attention_window or self.input_length)
+
+    @property
+    def flops_per_token(self) -> float:
+        lengths = (self.input_length, self.target_length)
+        flops = training_flops(self.shape, self.vocab_size, *lengths, self.input_keys)
+        return flops / self.input_length
+
+    def per_device(self, tensor_parallel: int) -> "Workload":
+        return replace(self, shape=self.shape.per_device(tensor_parallel))
 
 
 def state_bytes(work: Workload, zero_stage: int, devices: int, offload: bool) -> int:
@@ -47,14 +66,14 @@ def activation_bytes(work: Workload, sequences: int, activation_checkpointing: b
         return shape.heads * queries * keys * _FP32
 
     def attention(queries: int, keys: int) -> int:
-        projected = shape.d_attention * ((queries + 2 * keys) * _FP32 + queries * width)
+        projected = shape.d_attention * queries * (3 * _FP32 + width)
         return queries * norm + projected + scores(queries, keys)
 
     # It has no bias, so it gets a fused kernel on any device.
     cross_attention = targets * norm + 2 * (targets + inputs) * shape.d_attention * width
 
-    feed_forward = norm + 4 * shape.d_ff * width
-    encoder_layer = attention(inputs, inputs) + inputs * feed_forward
+    feed_forward = norm + (1 if shape.feed_forward == "relu" else 4) * shape.d_ff * width
+    encoder_layer = attention(inputs, work.input_keys) + inputs * feed_forward
     decoder_layer = attention(targets, targets) + cross_attention + targets * feed_forward
     if activation_checkpointing:
         layer_inputs = shape.encoder_layers * inputs + shape.decoder_layers * targets
@@ -67,6 +86,11 @@ def activation_bytes(work: Workload, sequences: int, activation_checkpointing: b
     # A chunk's logits and the output layer's gradient in fp32, and in bf16 a copy of each.
     copy = 0 if width == _FP32 else width
     loss = work.vocab_size * max((rows + shape.d_model) * (_FP32 + copy), 2 * shape.d_model * width)
-    in_encoder = sequences * (encoder_peak + 2 * scores(inputs, inputs))
+    if work.is_stock:
+        loss = sequences * targets * work.vocab_size * (3 * _FP32 + width)
+    input_scores = scores(inputs, work.input_keys)
+    # With padding, each row has a bias of its own, and a gradient for it.
+    own_bias = input_scores * width // _FP32 if work.pads_inputs else 0
+    in_encoder = sequences * (encoder_peak + 2 * input_scores + own_bias)
     in_loss = sequences * (decoder + (inputs + targets) * norm) + loss
-    return max(in_encoder, in_loss) + scores(inputs, inputs)
+    return max(in_encoder, in_loss) + input_scores

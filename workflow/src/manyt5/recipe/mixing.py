@@ -3,8 +3,12 @@
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from manyt5.recipe import RecipeError
 
 _WEIGHT_RESOLUTION = 2**48
+_Key = TypeVar("_Key", str, int)
 
 
 def temperature_shares(characters: Mapping[str, float], alpha: float) -> dict[str, float]:
@@ -13,43 +17,73 @@ def temperature_shares(characters: Mapping[str, float], alpha: float) -> dict[st
     return {language: weight / total for language, weight in weights.items()}
 
 
+def unimax_shares(tokens: Mapping[str, float], budget: float, epochs: float) -> dict[str, float]:
+    """As even as can be, with no language read more than `epochs` times (Chung et al., 2023)."""
+    text = sum(tokens.values())
+    if budget > epochs * text * (1 + 1e-9):
+        raise RecipeError(
+            f"the run reads {budget:,.0f} tokens, but unimax_epochs {epochs:g} allows only "
+            f"{epochs * text:,.0f}, since its {len(tokens)} languages hold about {text:,.0f}; "
+            f"shorten the run, add text, or raise unimax_epochs above {budget / text:.4g}"
+        )
+    taken, left = {}, budget
+    for done, language in enumerate(sorted(tokens, key=tokens.__getitem__)):
+        taken[language] = min(left / (len(tokens) - done), epochs * tokens[language])
+        left -= taken[language]
+    return {language: taken[language] / budget for language in tokens}
+
+
 @dataclass(order=True)
-class _Branch:
+class _Branch(Generic[_Key]):
     weight: int
-    language: str
-    halves: tuple["_Branch", "_Branch"] | None = field(default=None, compare=False)
+    key: _Key
+    halves: tuple["_Branch[_Key]", "_Branch[_Key]"] | None = field(default=None, compare=False)
 
 
-class Interleaving:
-    """Deals example numbers out to languages, with no state.
+class Interleaving(Generic[_Key]):
+    """Deals example numbers out to languages, or to objectives, with no state.
 
     Each branch of a Huffman tree splits its examples between its halves by rounding, which is off
     by half an example at most. An inner branch holds at most two thirds of its parent's weight,
     so these errors sum to under two examples for any language at any point of the run.
     """
 
-    def __init__(self, shares: Mapping[str, float]) -> None:
+    def __init__(self, shares: Mapping[_Key, float]) -> None:
         branches = [
-            _Branch(max(1, round(share * _WEIGHT_RESOLUTION)), language)
-            for language, share in shares.items()
+            _Branch(max(1, round(share * _WEIGHT_RESOLUTION)), key) for key, share in shares.items()
         ]
         heapq.heapify(branches)
         while len(branches) > 1:
             light, heavy = heapq.heappop(branches), heapq.heappop(branches)
-            joined = _Branch(light.weight + heavy.weight, light.language, (light, heavy))
+            joined = _Branch(light.weight + heavy.weight, light.key, (light, heavy))
             heapq.heappush(branches, joined)
-        self._root = branches[0]
+        self._root: _Branch[_Key] = branches[0]
 
-    def locate(self, example: int) -> tuple[str, int]:
+    def locate(self, example: int) -> tuple[_Key, int]:
         """The language of a run's `example`, and its number among that language's examples."""
         branch = self._root
         while branch.halves:
             light, heavy = branch.halves
-            light_before, remainder = divmod(
-                example * light.weight + branch.weight // 2, branch.weight
-            )
-            if remainder + light.weight >= branch.weight:
+            light_before = _part_of(example, light.weight, branch.weight)
+            if _part_of(example + 1, light.weight, branch.weight) > light_before:
                 branch, example = light, light_before
             else:
                 branch, example = heavy, example - light_before
-        return branch.language, example
+        return branch.key, example
+
+    def counts(self, examples: int) -> dict[_Key, int]:
+        """How many of the first `examples` each has got."""
+        counts, open_branches = {}, [(self._root, examples)]
+        while open_branches:
+            branch, count = open_branches.pop()
+            if branch.halves:
+                light, heavy = branch.halves
+                light_count = _part_of(count, light.weight, branch.weight)
+                open_branches += [(light, light_count), (heavy, count - light_count)]
+            else:
+                counts[branch.key] = count
+        return counts
+
+
+def _part_of(examples: int, weight: int, whole_weight: int) -> int:
+    return (examples * weight + whole_weight // 2) // whole_weight

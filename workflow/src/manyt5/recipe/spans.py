@@ -5,8 +5,6 @@ from functools import cache
 
 from manyt5.recipe import RecipeError
 
-USUAL_SENTINELS = 100
-
 
 @dataclass(frozen=True)
 class SpanLengths:
@@ -26,9 +24,8 @@ class SpanLengths:
         return self.noise_tokens + self.spans + 1
 
     @property
-    def sentinels(self) -> int:
-        """The number of sentinels that the vocabulary must hold."""
-        return max(USUAL_SENTINELS, self.spans)
+    def mean_target_length(self) -> float:
+        return self.target_length
 
 
 @cache

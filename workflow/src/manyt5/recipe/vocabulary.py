@@ -3,6 +3,9 @@
 PAD_ID = 0
 EOS_ID = 1
 UNKNOWN_ID = 2
+# A target that is only padding, and has no loss. The number is Hugging Face's.
+IGNORED = -100
+
 # Hugging Face's tokenizers would read the text "</s>" as EOS if "<" had no piece of its own. So
 # every character in the name of a special, byte or sentinel piece gets one.
 NAME_CHARACTERS = "".join(sorted(set("<pad></s><unk><extra_id_><0x0123456789ABCDEF>")))
@@ -14,6 +17,11 @@ def smallest_vocab_size(sentinels: int) -> int:
     return FIXED_PIECES + MIN_LEARNED_PIECES + sentinels
 
 
+def embedding_rows(pieces: int) -> int:
+    """For a tokenizer from elsewhere, rounded up as T5 and mT5 do."""
+    return -(-pieces // 128) * 128
+
+
 def sentinel_piece(number: int) -> str:
-    """Sentinel `number` has the id `vocab_size - 1 - number`."""
+    """Sentinel 0 is the tokenizer's last piece, and the others come before it."""
     return f"<extra_id_{number}>"

@@ -11,7 +11,7 @@ import torch
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_atomically
-from manyt5.campaign.paths import MANIFEST, TOKENIZER_MODEL
+from manyt5.campaign.paths import TOKENIZER_MODEL
 from manyt5.campaign.records import Outcome, Record, fingerprint
 from manyt5.campaign.settings import RecipeSettings, settle
 from manyt5.campaign.specs import ExportSpec
@@ -32,10 +32,13 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
     settings = settle(RecipeSettings, training.identity)
     vocab_size = training.settled["run"]["vocab_size"]
     step = spec.step or training.settled["run"]["steps"]
-    checkpoint, weights = _read_weights(spec, CheckpointFolders(train_folder), step)
+    if step < spec.least_step:
+        raise UserError(f"{spec.model} was extended after its job was submitted; run again")
+    checkpoint, weights = _read_weights(spec, training, CheckpointFolders(train_folder), step)
     with torch.device("meta"):
         model = T5(settings.model, vocab_size)
-    model.load_state_dict(weights, assign=True)
+    tied = {"lm_head.weight": weights["shared.weight"]} if settings.model.tied_output else {}
+    model.load_state_dict(weights | tied, assign=True)
 
     # Nothing appears under its real name before it has been proved right.
     draft = spec.folder / ".partial"
@@ -66,7 +69,7 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
 
 
 def _read_weights(
-    spec: ExportSpec, checkpoints: CheckpointFolders, step: int
+    spec: ExportSpec, training: Record, checkpoints: CheckpointFolders, step: int
 ) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     folder, manifest = checkpoints.folder(step), checkpoints.manifest(step)
     parts = range(len(manifest["parts"]) if manifest else 0)
@@ -75,7 +78,7 @@ def _read_weights(
     if manifest is None or any(faults):
         fault = next(filter(None, faults), "it is gone")
         if spec.step is None and any(earlier < step for earlier in checkpoints.steps()):
-            _reopen_training(checkpoints.train_folder)
+            training.reopen(checkpoints.train_folder)
             raise UserError(
                 f"{folder} is damaged ({fault}); run again, which trains on from the checkpoint "
                 "before it"
@@ -89,11 +92,3 @@ def _read_weights(
     for file in files:
         weights.update(safetensors.torch.load_file(file))
     return manifest, weights
-
-
-def _reopen_training(train_folder: Path) -> None:
-    training = Record.read(train_folder)
-    assert training is not None
-    training.manifest = None
-    training.write(train_folder)
-    (train_folder / MANIFEST).unlink(missing_ok=True)

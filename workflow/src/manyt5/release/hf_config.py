@@ -1,4 +1,4 @@
-"""The configuration of a stock Hugging Face T5 1.1."""
+"""The configuration of a stock Hugging Face T5."""
 
 from typing import Any
 
@@ -23,8 +23,8 @@ def config_files(shape: Shape, vocab_size: int) -> dict[str, Any]:
         "relative_attention_num_buckets": POSITION_BUCKETS,
         "relative_attention_max_distance": POSITION_MAX_DISTANCE,
         "layer_norm_epsilon": NORM_EPSILON,
-        "feed_forward_proj": "gated-gelu",
-        "tie_word_embeddings": False,
+        "feed_forward_proj": shape.feed_forward,
+        "tie_word_embeddings": shape.tied_output,
         # For fine-tuning; pre-training had none.
         "dropout_rate": 0.1,
         **ids,

@@ -4,6 +4,7 @@ transformers' own T5Tokenizer turns byte fallback off, adds its own sentinels an
 so `tokenizer.json` is written directly.
 """
 
+import base64
 from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2
@@ -16,7 +17,8 @@ _NEVER_CHOSEN = -1e4
 
 
 def tokenizer_files(model: bytes) -> dict[str, Any]:
-    pieces = sentencepiece_model_pb2.ModelProto.FromString(model).pieces
+    parsed = sentencepiece_model_pb2.ModelProto.FromString(model)
+    pieces = parsed.pieces
     pad, eos, unknown = (pieces[id_].piece for id_ in (PAD_ID, EOS_ID, UNKNOWN_ID))
     specials = {id_: p.piece for id_, p in enumerate(pieces) if p.type in (p.CONTROL, p.UNKNOWN)}
     sentinels = [piece for piece in specials.values() if piece not in (pad, eos, unknown)]
@@ -37,10 +39,7 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
             }
             for id_, piece in specials.items()
         ],
-        "normalizer": {
-            "type": "Sequence",
-            "normalizers": [{"type": "Prepend", "prepend": _SPACE}, _replace(" ", _SPACE)],
-        },
+        "normalizer": {"type": "Sequence", "normalizers": _normalisers(parsed.normalizer_spec)},
         "pre_tokenizer": None,
         "post_processor": {
             "type": "TemplateProcessing",
@@ -60,7 +59,7 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
         "model": {
             "type": "Unigram",
             "unk_id": UNKNOWN_ID,
-            "byte_fallback": True,
+            "byte_fallback": parsed.trainer_spec.byte_fallback,
             "vocab": [
                 [p.piece, p.score if p.type in (p.NORMAL, p.USER_DEFINED) else _NEVER_CHOSEN]
                 for p in pieces
@@ -78,6 +77,20 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
         "model_input_names": ["input_ids", "attention_mask"],
     }
     return {"tokenizer.json": tokenizer, "tokenizer_config.json": config}
+
+
+def _normalisers(spec: Any) -> list[dict[str, Any]]:
+    """Ours only mark spaces. A given tokenizer, such as mT5's, may also fold and trim text."""
+    steps: list[dict[str, Any]] = []
+    if spec.precompiled_charsmap:
+        table = base64.b64encode(spec.precompiled_charsmap).decode()
+        steps.append({"type": "Precompiled", "precompiled_charsmap": table})
+    if spec.remove_extra_whitespaces:
+        steps.append({"type": "Strip", "strip_left": True, "strip_right": True})
+        steps.append({"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "})
+    if spec.add_dummy_prefix:
+        steps.append({"type": "Prepend", "prepend": _SPACE})
+    return [*steps, _replace(" ", _SPACE)]
 
 
 def _replace(old: str, new: str) -> dict[str, Any]:

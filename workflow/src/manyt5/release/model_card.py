@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from manyt5 import __version__
 from manyt5.campaign.records import Record
-from manyt5.campaign.runs import Run
+from manyt5.campaign.runs import Run, raw_tokens_per_step
 from manyt5.campaign.settings import RecipeSettings
 
 USAGE = """\
@@ -23,6 +23,17 @@ def _as_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|#!])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
 
 
+def _objective_text(settings: RecipeSettings) -> str:
+    parts = []
+    for part, share in zip(settings.objective, settings.objectives.shares, strict=True):
+        density = part.noise_density or settings.noise_density
+        span = part.mean_span_length or settings.mean_span_length
+        text = f"span corruption of {density:.0%} of the tokens, {span:g} to a span"
+        text = "prefix language modelling" if part.kind == "prefix_lm" else text
+        parts.append(text if share == 1 else f"{text} ({share:.0%} of the examples)")
+    return "; ".join(parts)
+
+
 def model_card(
     name: str,
     language_names: Mapping[str, str],
@@ -31,22 +42,28 @@ def model_card(
     step: int,
     validation_loss: float | None,
 ) -> str:
-    run, shape, spans = Run.model_validate(training.settled["run"]), settings.model, settings.spans
-    sequences = step * run.sequences_per_step
+    run, shape = Run.model_validate(training.settled["run"]), settings.model
+    tokens_read = step * raw_tokens_per_step(settings)
     languages = "\n".join(
         f"| {_as_text(language_names.get(code, code))} (`{code}`) | {run.shares[code]:.2%} | "
-        f"{tokens:,} | {sequences * spans.raw_length * run.shares[code] / tokens:,.2f} |"
+        f"{tokens:,} | {tokens_read * run.shares[code] / tokens:,.2f} |"
         for code, tokens in training.settled["text_tokens"].items()
     )
     facts = {
         "Weights": f"{shape.parameters(run.vocab_size):,}",
         "Shape": ", ".join(f"`{key}` {value}" for key, value in vars(shape).items()),
-        "Vocabulary": f"{run.vocab_size:,} SentencePiece unigram pieces, with byte fallback",
-        "Objective": f"span corruption of {settings.noise_density:.0%} of the tokens, "
-        f"{settings.mean_span_length:g} to a span",
+        "First weights": _as_text(settings.init_from or "random"),
+        "Vocabulary": f"{run.vocab_size:,} SentencePiece unigram pieces, "
+        + (
+            f"from {_as_text(given)}"
+            if (given := settings.given_tokenizer)
+            else "with byte fallback"
+        ),
+        "Objective": _objective_text(settings),
         "Steps": f"{step:,} of {run.steps:,}, each of {run.sequences_per_step:,} sequences "
-        f"of {spans.input_length} tokens",
-        "Optimiser": f"AdamW at a relative rate of {settings.learning_rate:g}, in {run.precision}",
+        f"of {settings.input_length} tokens",
+        "Optimiser": f"{settings.optimiser} at a relative rate of {settings.learning_rate:g}, "
+        f"on the {settings.schedule} schedule, in {run.precision}",
     }
     if validation_loss is not None:
         facts["Validation loss"] = f"{validation_loss:.3f} nats per target token"
@@ -64,7 +81,7 @@ tags: [t5, manyt5]
 
 # {_as_text(name)}
 
-A T5 1.1 model, pre-trained with manyt5 {__version__} to fill in hidden spans of text. Fine-tune it
+A T5 model, pre-trained with manyt5 {__version__} to fill in hidden spans of text. Fine-tune it
 before using it for anything else. It can repeat whatever its text holds, errors and bias included.
 
 ## Use

@@ -9,7 +9,7 @@ import transformers
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.paths import TOKENIZER_MODEL
 from manyt5.model.t5 import T5
-from manyt5.recipe.vocabulary import EOS_ID, sentinel_piece
+from manyt5.recipe.vocabulary import EOS_ID, UNKNOWN_ID, sentinel_piece
 
 # Relative to the largest logit. Rounding gives about 1e-6; a wrong or tied weight about 1.
 _TOLERANCE = 1e-3
@@ -44,12 +44,16 @@ def verify_logits(folder: Path, trained: T5) -> float:
 def verify_tokenizer(folder: Path) -> None:
     stock = transformers.AutoTokenizer.from_pretrained(folder)
     original = sentencepiece.SentencePieceProcessor(model_file=str(folder / TOKENIZER_MODEL))
-    ids = stock(_AWKWARD_TEXT, split_special_tokens=True)["input_ids"]
+    text = _AWKWARD_TEXT
+    if original.piece_to_id("<") == UNKNOWN_ID:
+        # As in T5's own tokenizer, which cannot spell "</s>" in any other way than as EOS.
+        text = text.replace("</s>", "")
+    ids = stock(text, split_special_tokens=True)["input_ids"]
     vocab_size = original.vocab_size()
     if (
         len(stock) != vocab_size
         or stock(sentinel_piece(0))["input_ids"] != [vocab_size - 1, EOS_ID]
-        or original.decode(ids) != _AWKWARD_TEXT
+        or original.decode(ids) != original.decode(original.encode(text))
     ):
         raise UserError(
             f"transformers {transformers.__version__} reads the tokenizer in {folder} differently "

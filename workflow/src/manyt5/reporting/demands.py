@@ -51,6 +51,8 @@ def shard_demand(spec: ShardSpec, text: TextForecast, max_cores: int) -> Demand:
 def tokenizer_demand(
     spec: TokenizerSpec, model: ModelForecast, texts: Mapping[str, TextForecast], max_cores: int
 ) -> Demand:
+    if spec.given:
+        return Demand(1, 2, 10 + len(model.run.shares), 20 * spec.vocab_size, 4)
     characters = sample_bytes = 0.0
     for code, share in model.run.shares.items():
         taken = min(share * spec.sample_characters, texts[code].sample_characters)

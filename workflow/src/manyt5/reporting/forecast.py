@@ -1,9 +1,10 @@
 """The forecast for a whole campaign. The plan shows it, and jobs ask Slurm for it."""
 
-from manyt5.campaign.specs import ShardSpec, Spec, TokenizerSpec, TokenizeSpec, TrainSpec
+from manyt5.campaign.errors import Problems
+from manyt5.campaign.specs import FetchSpec, ShardSpec, Spec, TokenizerSpec, TokenizeSpec, TrainSpec
 from manyt5.campaign.stages import Graph
 from manyt5.reporting import demands
-from manyt5.reporting.model_forecast import forecast_model
+from manyt5.reporting.model_forecast import ModelForecast, forecast_model
 from manyt5.reporting.speed import Speeds
 from manyt5.reporting.text_forecast import forecast_text
 
@@ -14,10 +15,12 @@ class Forecast:
         self.site = graph.campaign.config.site
         self.texts = {code: forecast_text(stage.spec) for code, stage in graph.shards.items()}
         speeds = Speeds(graph.campaign)
-        self.models = {
-            name: forecast_model(graph.campaign, stages, self.texts, speeds)
-            for name, stages in graph.models.items()
-        }
+        self.models: dict[str, ModelForecast] = {}
+        problems = Problems()
+        for name, stages in graph.models.items():
+            with problems.collecting(self.campaign.models[name].place):
+                self.models[name] = forecast_model(self.campaign, stages, self.texts, speeds)
+        problems.raise_if_any()
         partition = self.site.partition(self.site.cpu_partition)
         self._max_cores = min(self.site.cpu_job_max_cores, partition.cores_per_node or 10**6)
 
@@ -32,6 +35,8 @@ class Forecast:
 
     def demand(self, spec: Spec) -> demands.Demand:
         """For a training, only its disk: it is paid for in device-hours."""
+        if isinstance(spec, FetchSpec):
+            return demands.Demand(1, 0, 0, 0, 10)
         if isinstance(spec, ShardSpec):
             return demands.shard_demand(spec, self.texts[spec.language], self._max_cores)
         model = self.models[spec.model]

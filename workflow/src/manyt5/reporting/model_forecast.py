@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
+from manyt5.campaign.layouts import kept_layout, node_count, resolve_layout
+from manyt5.campaign.pilots import read_pilot
 from manyt5.campaign.records import Record
 from manyt5.campaign.runs import (
     Run,
-    language_shares,
-    node_count,
     raw_tokens_per_step,
-    resolve_layout,
     resolve_run,
-    started_layout,
     stated_steps,
     workload,
 )
@@ -37,6 +35,8 @@ class ModelForecast:
     text_tokens: Mapping[str, Figure]
     speed: Figure
     steps_saved: int
+    # An `auto` micro-batch rests on the memory formula until a pilot or a run has used it.
+    layout_basis: Basis
     vocabulary_basis: Basis
     shares_basis: Basis
 
@@ -50,7 +50,7 @@ class ModelForecast:
 
     @property
     def steps_basis(self) -> Basis:
-        if self.run.steps == stated_steps(self.settings):
+        if self.run.steps in (stated_steps(self.settings), self.settings.extend_to_steps):
             return "given"
         return weakest(*(tokens.basis for tokens in self.text_tokens.values()))
 
@@ -87,24 +87,24 @@ def forecast_model(
     spec, hardware = stages.train.spec, campaign.hardware
     settings, name = spec.settings, spec.model
     record = campaign.started.get(name)
+    layout, steps_saved, pilot = None, 0, read_pilot(spec.pilot_folder)
     if record and record.identity == spec.identity:
-        run = Run.model_validate(record.settled["run"])
+        run, is_measured = Run.model_validate(record.settled["run"]), True
         tokens = {code: Figure(n, "measured") for code, n in record.settled["text_tokens"].items()}
         if stages.is_trained:
             layout, steps_saved = Layout(**record.settled["layout"]), run.steps
         else:
-            layout = started_layout(settings, hardware, record.settled)
+            layout = kept_layout(settings, hardware, record.settled)
             steps_saved = max(CheckpointFolders(spec.folder).steps(), default=0)
-        is_measured = True
     else:
         run, tokens = _unstarted_run(campaign, stages, texts)
-        layout = resolve_layout(
-            settings, hardware, workload(settings, run.vocab_size, run.precision)
-        )
-        steps_saved, is_measured = 0, stages.tokenizer.manifest is not None
-    speed = speeds.of(
-        settings, workload(settings, settings.vocab_size, run.precision), layout.devices
-    )
+        is_measured = stages.tokenizer.manifest is not None
+    run = run.extended_to(settings.extend_to_steps)
+    work = workload(settings, run.vocab_size, run.precision)
+    layout = layout or resolve_layout(settings, hardware, work, pilot)
+    pilot = pilot if pilot and pilot.describes(layout) else None
+    asked_work = workload(settings, settings.vocab_size, run.precision)
+    speed = speeds.of(settings, asked_work, layout.devices, pilot)
     sizes_basis = weakest(*(texts[code].corpus_characters.basis for code in tokens))
     return ModelForecast(
         name=name,
@@ -115,6 +115,7 @@ def forecast_model(
         text_tokens=tokens,
         speed=speed,
         steps_saved=steps_saved,
+        layout_basis="measured" if steps_saved or pilot else "assumed",
         vocabulary_basis="measured" if is_measured else "given",
         shares_basis="given" if len(tokens) == 1 else "measured" if is_measured else sizes_basis,
     )
@@ -137,6 +138,6 @@ def _unstarted_run(
         vocab_size, shares = tokenizer["vocab_size"], tokenizer["shares"]
     else:
         sizes = {code: texts[code].corpus_characters.value for code in tokens}
-        vocab_size, shares = settings.vocab_size, language_shares(settings.sampling, sizes)
+        vocab_size, shares = settings.vocab_size, stages.tokenizer.spec.mix.shares(sizes, {})
     text_tokens = sum(figure.value for figure in tokens.values())
     return resolve_run(settings, campaign.hardware, vocab_size, shares, text_tokens), tokens

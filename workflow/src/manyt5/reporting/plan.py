@@ -81,9 +81,7 @@ def _model_entry(model: ModelForecast, specs: Sequence[Spec], forecast: Forecast
     length, time = model.steps_basis, weakest(model.steps_basis, model.speed.basis)
     billed = model.device_hours * forecast.billed_per_device_hour
     demands = [forecast.demand(spec) for spec in specs]
-    # An `auto` micro-batch rests on the memory formula until a run has used it.
-    chosen: Basis = "measured" if model.steps_saved else "assumed"
-    micro_batch = "given" if model.settings.sequences_per_device else chosen
+    micro_batch = "given" if model.settings.sequences_per_device else model.layout_basis
     figures = {
         "parameters": Figure(model.parameters, model.vocabulary_basis),
         "sequences_per_step": Figure(run.sequences_per_step, "given"),
@@ -113,6 +111,9 @@ def _model_entry(model: ModelForecast, specs: Sequence[Spec], forecast: Forecast
         "zero_stage": layout.zero_stage,
         "offload": layout.offload,
         "activation_checkpointing": layout.activation_checkpointing,
+        "tensor_parallel": layout.tensor_parallel,
+        "compile": layout.compile,
+        "attention": layout.attention,
         "languages": {code: _language_entry(model, code) for code in run.shares},
         "basis": {key: figure.basis for key, figure in figures.items()},
         "warnings": list(model_warnings(model, forecast)),

@@ -40,13 +40,15 @@ def memory_warning(model: ModelForecast, forecast: Forecast) -> str | None:
 
 def model_warnings(model: ModelForecast, forecast: Forecast) -> Iterator[str]:
     # A tenth more, so that a run capped at the harmless number is not warned of.
-    repeated = [code for code in model.run.shares if model.epochs(code) > 1.1 * HARMLESS_EPOCHS]
+    cap = len(model.run.shares) > 1 and model.settings.sampling.unimax_epochs
+    limit = min(cap or HARMLESS_EPOCHS, HARMLESS_EPOCHS)
+    repeated = [code for code in model.run.shares if model.epochs(code) > 1.1 * limit]
     if repeated:
         worst = max(repeated, key=model.epochs)
         what = "its text" if len(model.run.shares) == 1 else worst
         warning = f"{model.name} repeats {what} for {amount_text(model.epochs(worst))} epochs"
         if len(repeated) > 1:
-            warning += f", and {len(repeated) - 1} more languages for over {HARMLESS_EPOCHS}"
+            warning += f", and {len(repeated) - 1} more languages for over {limit:g}"
         if saved := _hours_saved_by_cap(model, forecast):
             warning += f"; `max_epochs: {HARMLESS_EPOCHS}` would save "
             warning += f"{amount_text(saved)} billed GPU-hours"

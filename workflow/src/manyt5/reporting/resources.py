@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from manyt5.campaign.hardware import usable_cores
 from manyt5.campaign.site import Partition, Site
-from manyt5.campaign.specs import ShardSpec, Spec, TokenizeSpec, TrainSpec
+from manyt5.campaign.specs import PilotSpec, RankSpec, ShardSpec, Spec, TokenizeSpec, TrainSpec
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.model_forecast import ModelForecast
 
@@ -14,6 +14,7 @@ from manyt5.reporting.model_forecast import ModelForecast
 _CPU_TIME_MARGIN = 3.0
 _TRAINING_TIME_MARGIN = 1.5
 _START_UP_MINUTES = 30
+PILOT_MINUTES = 30
 # Below this, one more core would only wait for the first.
 _LOCAL_SECONDS_FOR_ALL_CORES = 5.0
 
@@ -34,6 +35,11 @@ class Resources:
 
 
 def resources_of(spec: Spec, forecast: Forecast) -> Resources:
+    if isinstance(spec, PilotSpec):
+        site, nodes = forecast.site, spec.layout.devices // spec.hardware.devices_per_node
+        partition_name = site.pilot_partition or site.gpu_partition
+        minutes_allowed = min(PILOT_MINUTES, site.partition(partition_name).minutes_on(nodes))
+        return _rank_resources(spec, site, partition_name, nodes, minutes_allowed)
     if isinstance(spec, TrainSpec):
         return _training_resources(spec, forecast)
     site, demand = forecast.site, forecast.demand(spec)
@@ -50,17 +56,25 @@ def resources_of(spec: Spec, forecast: Forecast) -> Resources:
 
 
 def _training_resources(spec: TrainSpec, forecast: Forecast) -> Resources:
-    site, hardware, model = forecast.site, spec.hardware, forecast.models[spec.model]
-    is_local, on_gpus = hardware.single_node, hardware.accelerator != "cpu"
-    ranks = hardware.devices_per_node
+    site, model = forecast.site, forecast.models[spec.model]
     needed = _START_UP_MINUTES + _TRAINING_TIME_MARGIN * 60 * model.wall_hours * model.share_left
     limit = site.partition(site.gpu_partition).minutes_on(model.nodes)
+    minutes = site.train_minutes or min(math.ceil(needed + site.stop_margin_minutes), limit)
+    return _rank_resources(spec, site, site.gpu_partition, model.nodes, minutes)
+
+
+def _rank_resources(
+    spec: RankSpec, site: Site, partition: str | None, nodes: int, minutes: int
+) -> Resources:
+    hardware = spec.hardware
+    is_local, on_gpus = hardware.single_node, hardware.accelerator != "cpu"
+    ranks = hardware.devices_per_node
     return Resources(
         cpus_per_task=hardware.cores_per_device * (ranks if is_local else 1),
         mem_mb=math.ceil(1024 * site.host_memory_gib_per_device * ranks),
-        runtime=site.train_minutes or min(math.ceil(needed + site.stop_margin_minutes), limit),
-        slurm_partition=site.gpu_partition or "",
-        nodes=model.nodes,
+        runtime=minutes,
+        slurm_partition=partition or "",
+        nodes=nodes,
         tasks_per_node=1 if is_local else ranks,
         gpus_per_node=ranks if on_gpus else 0,
         local_gpu_sets=int(is_local and on_gpus),

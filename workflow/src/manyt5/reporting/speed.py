@@ -6,9 +6,9 @@ from statistics import median
 from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.hardware import Hardware
 from manyt5.campaign.history import read_attempts
+from manyt5.campaign.pilots import Pilot
 from manyt5.campaign.runs import workload
-from manyt5.campaign.settings import ModelSettings, RecipeSettings, settle
-from manyt5.recipe.flops import training_flops
+from manyt5.campaign.settings import RecipeSettings, TrainingSettings, settle
 from manyt5.recipe.memory import Workload
 from manyt5.reporting.figures import Figure
 
@@ -16,11 +16,6 @@ from manyt5.reporting.figures import Figure
 ASSUMED_SHARE_OF_PEAK = 0.1
 _ASSUMED_GPU_PEAK_TFLOPS = 150.0
 _ASSUMED_CORE_PEAK_TFLOPS = 0.15
-
-
-def flops_per_token(work: Workload) -> float:
-    flops = training_flops(work.shape, work.vocab_size, work.input_length, work.target_length)
-    return flops / work.input_length
 
 
 def _peak_tflops(hardware: Hardware) -> float:
@@ -32,7 +27,7 @@ def _peak_tflops(hardware: Hardware) -> float:
 def assumption_text(hardware: Hardware) -> str:
     return (
         f"Speed is assumed to be {ASSUMED_SHARE_OF_PEAK:.0%} of a peak of "
-        f"{_peak_tflops(hardware):g} TFLOP/s per device, until a run of the same shape measures it."
+        f"{_peak_tflops(hardware):g} TFLOP/s per device, until `manyt5 pilot` or a run measures it."
     )
 
 
@@ -52,11 +47,15 @@ class Speeds:
                     speeds = self._measured.setdefault(work, {}).setdefault(attempt.devices, [])
                     speeds.append(attempt.tokens_per_second / attempt.devices)
 
-    def of(self, settings: ModelSettings, work: Workload, devices: int) -> Figure:
+    def of(
+        self, settings: TrainingSettings, work: Workload, devices: int, pilot: Pilot | None = None
+    ) -> Figure:
         if settings.tokens_per_second_per_device:
             return Figure(settings.tokens_per_second_per_device, "given")
         if by_devices := self._measured.get(work):
             nearest = min(by_devices, key=lambda count: abs(count - devices))
             return Figure(median(by_devices[nearest]), "measured")
+        if pilot:
+            return Figure(pilot.tokens_per_second_per_device, "measured")
         assumed_flops = ASSUMED_SHARE_OF_PEAK * _peak_tflops(self._hardware) * 1e12
-        return Figure(assumed_flops / flops_per_token(work), "assumed")
+        return Figure(assumed_flops / work.flops_per_token, "assumed")

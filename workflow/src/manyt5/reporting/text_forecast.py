@@ -5,15 +5,9 @@ from pathlib import PurePosixPath
 
 from manyt5.campaign.records import Record
 from manyt5.campaign.specs import ShardSpec
+from manyt5.recipe.scripts import script_of
 from manyt5.reporting.figures import Figure
 
-# Rough figures for web text, by script: UTF-8 bytes per character, and characters per token.
-_SCRIPTS = {
-    "Latn": (1.1, 4.5),
-    **dict.fromkeys(["Cyrl", "Grek", "Arab", "Hebr", "Armn"], (1.8, 4.5)),
-    **dict.fromkeys(["Hans", "Hant", "Jpan", "Hang"], (2.6, 1.8)),
-}
-_OTHER_SCRIPTS = (2.6, 4.0)
 # HPLT's compressed files hold about 2.5 bytes of text for each stored byte.
 _TEXT_BYTES_PER_STORED_BYTE = {
     ".txt": 1.0,
@@ -39,8 +33,7 @@ class TextForecast:
 
 
 def forecast_text(spec: ShardSpec) -> TextForecast:
-    script = spec.language.partition("_")[2] or "Latn"
-    bytes_per_character, characters_per_token = _SCRIPTS.get(script, _OTHER_SCRIPTS)
+    bytes_per_character, characters_per_token = script_of(spec.language)
     files = spec.corpus.files_for("train")
     text_bytes = sum(
         file.stored_bytes

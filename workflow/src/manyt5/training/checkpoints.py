@@ -42,10 +42,12 @@ class Checkpoints:
         for start in range(0, len(files), self._ranks.world_size):
             held: dict[Path, dict[str, Tensor]] = {}
             for file, kind, names, owner in files[start : start + self._ranks.world_size]:
-                for name in names:
+                if owner == self._ranks.rank:
+                    held[unfinished / file] = {}
+                for name in (name for name in names if engine.holds(name, kind)):
                     tensor = engine.whole(name, kind)
                     if owner == self._ranks.rank:
-                        held.setdefault(unfinished / file, {})[name] = tensor.cpu().clone()
+                        held[unfinished / file][name] = tensor.cpu().clone()
             for written in self._ranks.gather(partial(_write, held, step)):
                 checksums |= written
         manifest = {
@@ -85,7 +87,7 @@ class Checkpoints:
         for file, kind, names, owner in self._files(manifest["parts"]):
             is_owner = owner == self._ranks.rank
             tensors = safetensors.torch.load_file(folder / file) if is_owner else {}
-            for name in names:
+            for name in (name for name in names if engine.holds(name, kind)):
                 tensor = tensors[name] if is_owner else torch.empty(engine.sizes[name])
                 tensor = tensor.to(self._ranks.device)
                 distributed.broadcast(tensor, owner)

@@ -1,37 +1,45 @@
-"""One rank's part of each step's batch, read while the step before it runs."""
+"""One rank's part of each step's batch, read and pinned while the step before it runs."""
 
+import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
-from manyt5.data.batches import Examples
 from manyt5.data.corruption import Batch
-from manyt5.recipe.layout import Layout
 from manyt5.training.engine import MicroBatch
-from manyt5.training.ranks import Ranks
+
+
+def _staged(batch: Batch, device: torch.device) -> MicroBatch:
+    tensors = tuple(torch.from_numpy(array) for array in batch if array is not None)
+    if device.type == "cpu":
+        return tensors
+    # A new thread would otherwise open a context on the node's first device.
+    with torch.cuda.device(device):
+        return tuple(tensor.pin_memory() for tensor in tensors)
+
+
+def _moved(batch: MicroBatch, device: torch.device) -> MicroBatch:
+    return tuple(tensor.to(device, non_blocking=True) for tensor in batch)
 
 
 def on_device(batch: Batch, device: torch.device) -> MicroBatch:
-    inputs, targets = map(torch.from_numpy, batch)
-    if device.type != "cpu":
-        inputs, targets = inputs.pin_memory(), targets.pin_memory()
-    return inputs.to(device, non_blocking=True), targets.to(device, non_blocking=True)
+    return _moved(_staged(batch, device), device)
 
 
 class Feeder:
-    def __init__(self, examples: Examples, layout: Layout, ranks: Ranks) -> None:
-        self._examples, self._layout, self._ranks = examples, layout, ranks
+    def __init__(self, read: Callable[[int], list[Batch]], device: torch.device) -> None:
+        self._read, self._device = read, device
         self._reader = ThreadPoolExecutor(max_workers=1)
-        self._ahead: dict[int, Future[Batch]] = {}
+        self._ahead: dict[int, Future[list[MicroBatch]]] = {}
+        self.seconds_waited = 0.0
 
     def micro_batches(self, step: int) -> list[MicroBatch]:
-        reading = self._ahead.get(step) or self._reader.submit(self._read, step)
-        self._ahead = {step + 1: self._reader.submit(self._read, step + 1)}
-        inputs, targets = on_device(reading.result(), self._ranks.device)
-        rows = self._layout.sequences_per_device
-        return list(zip(inputs.split(rows), targets.split(rows), strict=True))
+        asked_at = time.perf_counter()
+        staged = (self._ahead.get(step) or self._reader.submit(self._stage, step)).result()
+        self._ahead = {step + 1: self._reader.submit(self._stage, step + 1)}
+        self.seconds_waited += time.perf_counter() - asked_at
+        return [_moved(batch, self._device) for batch in staged]
 
-    def _read(self, step: int) -> Batch:
-        share = self._layout.sequences_per_device * self._layout.accumulation_steps
-        first = ((step - 1) * self._ranks.world_size + self._ranks.rank) * share
-        return self._examples.train_batch(range(first, first + share))
+    def _stage(self, step: int) -> list[MicroBatch]:
+        return [_staged(batch, self._device) for batch in self._read(step)]

@@ -9,17 +9,21 @@ from torch import Tensor
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_json
+from manyt5.campaign.hardware import GIB
+from manyt5.campaign.history import read_metrics, series
 from manyt5.campaign.runs import Run
-from manyt5.campaign.specs import TrainSpec
+from manyt5.campaign.specs import TrainingSpec
+from manyt5.data.hashing import key_of
 from manyt5.recipe.schedule import rate_share
 from manyt5.training.checkpoints import Checkpoints
+from manyt5.training.course import Course
 from manyt5.training.engine import Engine
 from manyt5.training.feeding import Feeder
 from manyt5.training.journal import Journal
+from manyt5.training.peak_memory import peak_memory_bytes
 from manyt5.training.ranks import Ranks
-from manyt5.training.validation import Validator
 
-# Agreeing makes the host wait for the device, so only slow steps can each afford it.
+# Agreeing makes every host wait for the slowest, so only slow steps can each afford it.
 _SLOW_STEP_SECONDS = 5.0
 _AGREE_EVERY_STEPS = 10
 MAX_SKIPPED_IN_A_ROW = 10
@@ -27,54 +31,78 @@ MAX_SKIPPED_IN_A_ROW = 10
 
 @dataclass
 class Trainer:
-    spec: TrainSpec
+    spec: TrainingSpec
     run: Run
     ranks: Ranks
     engine: Engine
+    course: Course
     feeder: Feeder
-    validator: Validator
     checkpoints: Checkpoints
     journal: Journal | None
     stop_is_requested: Callable[[], bool]
-    best_validation_loss: float = math.inf
+    _validation_losses: list[float] = field(default_factory=list)
+    _best_saved_loss: float = math.inf
     _skipped_in_a_row: int = 0
-    _agree_at: int = 0
-    _agreed: tuple[int, float] = (0, 0.0)
+    _agree_at_step: int = 0
+    _agreed_at_step: int = 0
+    _agreed_at: float = field(default_factory=time.monotonic)
     _saved_at: float = field(default_factory=time.monotonic)
 
     def train(self, resumed_step: int) -> int:
-        """Gives the step reached: the run's last, unless a stop was requested."""
-        settings = self.spec.settings
-        self._agreed = (resumed_step, time.monotonic())
-        for step in range(resumed_step + 1, self.run.steps + 1):
-            rate = settings.learning_rate * rate_share(step, self.run.warmup_steps, self.run.steps)
-            loss = self.engine.step(self.feeder.micro_batches(step), rate)
-            self._watch_for_divergence(step)
+        """Gives the step reached: the run's last, unless it has stalled or was told to stop."""
+        self._recall_validations()
+        step = self._agreed_at_step = resumed_step
+        stops = False
+        while step < self.run.steps and not stops and not self.has_stalled:
+            step += 1
+            stops = self.take_step(step)
+        return step
 
-            is_last = step == self.run.steps
-            logs = step == 1 or is_last or step % settings.log_every_steps == 0
-            if logs:
-                self._log(step, loss, rate)
-            validation_loss = None
-            if is_last or step % settings.validate_every_steps == 0:
-                validation_loss = self._validate(step)
-            stops, is_overdue = (
-                self._agree(step) if logs or step >= self._agree_at else (False, False)
-            )
-            if is_last or stops or is_overdue or self._is_worth_saving(step, validation_loss):
-                self._save(step, validation_loss)
-            if stops:
-                return step
-        return self.run.steps
+    def take_step(self, step: int) -> bool:
+        """True if the ranks have agreed to stop."""
+        settings, ends = self.spec.settings, [*self.run.earlier_ends, self.run.steps]
+        share = rate_share(settings.schedule, step, self.run.warmup_steps, ends)
+        rate = settings.learning_rate * share
+        # Dropout thus repeats itself after a resume.
+        self.ranks.seed(key_of("dropout", self.spec.seed, step, self.ranks.rank))
+        sums = self.engine.step(self.feeder.micro_batches(step), self.course.targets_in(step), rate)
+        self._watch_for_divergence(step)
+        validates = step in ends or step % settings.validate_every_steps == 0
+        logs = step == 1 or validates or step % settings.log_every_steps == 0
+        if logs:
+            self._log(step, sums, rate)
+        validation_loss = self._validate(step) if validates else None
+        agrees = logs or step >= self._agree_at_step
+        stops, is_overdue = self._agree(step) if agrees else (False, False)
+        is_end = step in ends or stops or self.has_stalled
+        if is_end or is_overdue or self._is_worth_saving(step, validation_loss):
+            self._save(step, validation_loss)
+        return stops
+
+    @property
+    def has_stalled(self) -> bool:
+        losses, patience = self._validation_losses, self.spec.settings.patience
+        if not patience or not losses:
+            return False
+        return len(losses) - 1 - losses.index(min(losses)) >= patience
+
+    def _recall_validations(self) -> None:
+        saved = self.ranks.on_first(self.checkpoints.folders.validation_losses)
+        self._best_saved_loss = min(saved.values(), default=math.inf)
+        logged = self.ranks.on_first(
+            lambda: series(read_metrics(self.spec.folder), "validation_loss")
+        )
+        self._validation_losses = [loss for _, loss in logged]
 
     def _agree(self, step: int) -> tuple[bool, bool]:
         """Whether to stop, and whether a checkpoint is overdue, the same on every rank."""
         now = time.monotonic()
-        seconds_per_step = (now - self._agreed[1]) / (step - self._agreed[0])
+        seconds_per_step = (now - self._agreed_at) / (step - self._agreed_at_step)
         stops, is_overdue, is_slow = self.ranks.any(
             self.stop_is_requested(), self._is_overdue(), seconds_per_step > _SLOW_STEP_SECONDS
         )
-        self._agreed, self._agree_at = (step, now), step + (1 if is_slow else _AGREE_EVERY_STEPS)
+        self._agreed_at_step, self._agreed_at = step, now
+        self._agree_at_step = step + (1 if is_slow else _AGREE_EVERY_STEPS)
         return stops, is_overdue
 
     def _watch_for_divergence(self, step: int) -> None:
@@ -97,20 +125,32 @@ class Trainer:
                 f"run `manyt5 retrain {self.spec.model}`."
             )
 
-    def _log(self, step: int, loss: Tensor, rate: float) -> None:
-        mean_loss = self.ranks.sum(loss).item() / self.ranks.world_size
+    def _log(self, step: int, sums: Tensor, rate: float) -> None:
+        loss, targets = self.ranks.sum(sums).tolist()
+        waited, peak_bytes = self.ranks.largest(
+            self.feeder.seconds_waited, peak_memory_bytes(self.ranks.device)
+        )
+        self.feeder.seconds_waited = 0.0
         if self.journal:
-            norm = self.engine.gradient_norm if self.engine.update_was_applied else None
-            self.journal.step(
-                step, {"loss": mean_loss, "learning_rate": rate, "gradient_norm": norm}
-            )
+            values = {
+                "loss": loss / targets,
+                "learning_rate": rate,
+                "gradient_norm": self.engine.gradient_norm
+                if self.engine.update_was_applied
+                else None,
+                "data_wait_seconds": waited,
+                "peak_memory_gib": peak_bytes / GIB,
+            }
+            self.journal.step(step, values)
 
     def _validate(self, step: int) -> float | None:
-        scores = self.validator(self.engine)
-        if self.journal:
+        scores = self.course.validate(self.engine)
+        if scores and self.journal:
             self.journal.validation(step, scores)
-        loss: float = scores["validation_loss"]
-        return loss if math.isfinite(loss) else None
+        if not math.isfinite(loss := scores.get("validation_loss", math.nan)):
+            return None
+        self._validation_losses.append(loss)
+        return float(loss)
 
     def _is_overdue(self) -> bool:
         minutes, proof = self.spec.settings.checkpoint_every_minutes, self.spec.site_proof
@@ -120,7 +160,7 @@ class Trainer:
 
     def _is_worth_saving(self, step: int, validation_loss: float | None) -> bool:
         every = self.spec.settings.checkpoint_every_steps
-        is_best = validation_loss is not None and validation_loss < self.best_validation_loss
+        is_best = validation_loss is not None and validation_loss < self._best_saved_loss
         return (
             is_best or step in self.spec.settings.milestone_steps or not step % (every or math.inf)
         )
@@ -132,13 +172,14 @@ class Trainer:
             self.journal.flush()
         self.checkpoints.save(self.engine, step, validation_loss)
         self._saved_at = time.monotonic()
-        self.best_validation_loss = min(self.best_validation_loss, validation_loss or math.inf)
+        if validation_loss is not None:
+            self._best_saved_loss = min(self._best_saved_loss, validation_loss)
         self.ranks.on_first(self._after_saving)
 
     def _after_saving(self) -> None:
         settings = self.spec.settings
         self.checkpoints.folders.apply_retention(
-            settings.keep_checkpoints, settings.milestone_steps
+            settings.keep_checkpoints, [*settings.milestone_steps, *self.run.earlier_ends]
         )
         if self.spec.site_proof and not self.spec.site_proof.exists():
             write_json(self.spec.site_proof, {"model": self.spec.model})

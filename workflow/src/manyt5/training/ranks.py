@@ -1,17 +1,20 @@
 """This process among the others: its device, and how they come to agree."""
 
 import os
+import resource
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, distributed
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.hardware import usable_cores
 from manyt5.campaign.site import Accelerator
+from manyt5.recipe import RecipeError
 
 _T = TypeVar("_T")
 # The watchdog outside the ranks decides when one hangs; it also writes their stack traces.
@@ -23,10 +26,19 @@ class Ranks:
     rank: int
     world_size: int
     device: torch.device
+    # Over the hosts' network, so that agreeing never waits for a device. None on CPUs.
+    hosts: distributed.ProcessGroup | None = None
 
     @property
     def is_first(self) -> bool:
         return self.rank == 0
+
+    def seed(self, key: int) -> None:
+        """Cheaper than torch.manual_seed, which notes a stack trace for each kind of device."""
+        if self.device.type == "cpu":
+            torch.default_generator.manual_seed(key)
+        else:
+            torch.cuda.manual_seed(key)
 
     def sum(self, values: Tensor) -> Tensor:
         values = values.to(self.device)
@@ -34,17 +46,22 @@ class Ranks:
         return values
 
     def any(self, *flags: bool) -> list[bool]:
-        return [count > 0 for count in self.sum(torch.tensor(flags, dtype=torch.int32)).tolist()]
+        return list(map(bool, self.largest(*flags)))
+
+    def largest(self, *numbers: float) -> list[float]:
+        values = np.array(numbers, dtype=np.float64)
+        distributed.all_reduce(torch.from_numpy(values), distributed.ReduceOp.MAX, self.hosts)
+        return list(map(float, values))
 
     def gather(self, work: Callable[[], _T]) -> list[_T]:
         """Every rank's result. If the work fails on one rank, it fails on all."""
-        outcome: _T | UserError | OSError
+        outcome: _T | Exception
         try:
             outcome = work()
-        except (UserError, OSError) as error:
+        except (UserError, RecipeError, OSError) as error:
             outcome = error
         outcomes: list[Any] = [None] * self.world_size
-        distributed.all_gather_object(outcomes, outcome)
+        distributed.all_gather_object(outcomes, outcome, self.hosts)
         for other in outcomes:
             if isinstance(other, Exception):
                 raise other
@@ -59,6 +76,9 @@ class Ranks:
 def join_ranks(accelerator: Accelerator, cores_per_device: int) -> Ranks:
     """The launcher has set torch's usual variables: RANK, LOCAL_RANK, WORLD_SIZE and the like."""
     device = _device(accelerator)
+    # A mixture keeps files of every language open, and gloo a socket for every rank.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     cores = usable_cores()
     if cores >= (os.cpu_count() or 1):
         # Not bound to cores of its own, so this rank shares them with the node's other ranks.
@@ -72,7 +92,8 @@ def join_ranks(accelerator: Accelerator, cores_per_device: int) -> Ranks:
         world_size=world_size,
         timeout=_NEVER,
     )
-    return Ranks(rank, world_size, device)
+    hosts = None if accelerator == "cpu" else distributed.new_group(timeout=_NEVER, backend="gloo")
+    return Ranks(rank, world_size, device, hosts)
 
 
 def _device(accelerator: Accelerator) -> torch.device:

@@ -1,107 +1,108 @@
-"""One rank's life, from joining the others to the run's manifest."""
+"""One rank's part in a training, from its checkpoints to its last step."""
 
-import math
 from collections.abc import Callable
-from functools import partial
-
-import torch
+from dataclasses import dataclass, replace
+from typing import Any
 
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.history import read_attempts, read_metrics
 from manyt5.campaign.progress import say
-from manyt5.campaign.records import Outcome, Record
 from manyt5.campaign.runs import Run
-from manyt5.campaign.specs import TrainSpec
-from manyt5.data.batches import Examples
-from manyt5.model.initialisation import new_model
+from manyt5.campaign.specs import RankSpec, TrainingSpec
+from manyt5.recipe.layout import Layout
+from manyt5.recipe.memory import Workload
+from manyt5.training.building import Builder
 from manyt5.training.checkpoints import Checkpoints
+from manyt5.training.course import Course
 from manyt5.training.engine import Engine
 from manyt5.training.feeding import Feeder
 from manyt5.training.journal import Journal
+from manyt5.training.kernels import fused_attention_fault
 from manyt5.training.loop import Trainer
 from manyt5.training.ranks import Ranks
-from manyt5.training.start import Start, settle_run
-from manyt5.training.validation import Validator
 
 
-def run_training(
-    spec: TrainSpec,
-    ranks: Ranks,
-    stop_is_requested: Callable[[], bool],
-    heartbeat: Callable[[], None],
-    started_at: float,
-) -> bool:
-    """Trains on from the newest whole checkpoint. False if it stopped on request."""
+@dataclass(frozen=True)
+class Session:
+    spec: RankSpec
+    ranks: Ranks
+    stop_is_requested: Callable[[], bool]
+    heartbeat: Callable[[], None]
+    started_at: float
 
-    def warn(line: str) -> None:
-        if ranks.is_first:
-            say(f"train {spec.model}: warning: {line}")
+    def say(self, line: str) -> None:
+        if self.ranks.is_first:
+            say(f"{self.spec.rule} {self.spec.label}: {line}")
 
-    start = ranks.on_first(partial(settle_run, spec))
-    run, layout, settings = start.run, start.layout, spec.settings
-    if ranks.world_size != layout.devices:
-        raise UserError(
-            f"the job has {ranks.world_size} ranks, but was planned for {layout.devices}; "
-            "set `nodes` in the config, and not through Snakemake's resources"
-        )
-    checkpoints = Checkpoints(spec.folder, ranks, warn)
+    def warn(self, line: str) -> None:
+        self.say(f"warning: {line}")
+
+    def builder(self, layout: Layout, work: Workload) -> Builder:
+        """With the math kernel in place of fused attention, if that is wrong on any device."""
+        if self.ranks.world_size != layout.devices:
+            raise UserError(
+                f"the job has {self.ranks.world_size} ranks, but was planned for {layout.devices}; "
+                "set `nodes` in the config, and not through Snakemake's resources"
+            )
+        if layout.attention == "fused":
+            own_work = work.per_device(layout.tensor_parallel)
+            faults = self.ranks.gather(lambda: fused_attention_fault(own_work, self.ranks.device))
+            if fault := next(filter(None, faults), None):
+                self.warn(f"{fault}; using the math kernel, which is slower")
+                layout = replace(layout, attention="math")
+        precision = "bf16" if work.bytes_per_value == 2 else "fp32"
+        return Builder(layout, precision, self.ranks, self.heartbeat, self.spec.deepspeed_extras)
+
+
+def train(
+    session: Session,
+    spec: TrainingSpec,
+    run: Run,
+    course: Course,
+    new_engine: Callable[[bool], Engine],
+) -> dict[str, Any] | None:
+    """Trains on from the newest whole checkpoint; `new_engine` is told whether there is one.
+
+    Gives the facts for the manifest, or None if it stopped on request.
+    """
+    ranks = session.ranks
+    checkpoints = Checkpoints(spec.folder, ranks, session.warn)
     newest = checkpoints.newest_whole()
     resumed_step = newest["step"] if newest else 0
-    examples = Examples(start.stores, run.shares, settings.spans, run.vocab_size, spec.seed)
-    feeder = Feeder(examples, layout, ranks)
-    engine = _new_engine(spec, start, ranks, heartbeat)
+    feeder, engine = Feeder(course.micro_batches, ranks.device), new_engine(bool(newest))
     if newest:
         # ZeRO creates the optimiser's state in the first update; all of it is then overwritten.
-        engine.step(feeder.micro_batches(1), learning_rate=0.0)
+        engine.step(feeder.micro_batches(1), course.targets_in(1), rate=0.0)
         checkpoints.restore(engine, newest)
-
-    validator = Validator(
-        examples,
-        settings.validation_sequences,
-        layout.sequences_per_device,
-        run.vocab_size - settings.spans.sentinels,
-        ranks,
-    )
-    journal = Journal(spec, run, layout, resumed_step, started_at) if ranks.is_first else None
-    losses = ranks.on_first(checkpoints.folders.validation_losses)
+    journal = None
+    if ranks.is_first:
+        journal = Journal(spec, run, engine, course, resumed_step, session.started_at)
     trainer = Trainer(
-        spec, run, ranks, engine, feeder, validator, checkpoints, journal, stop_is_requested
+        spec, run, ranks, engine, course, feeder, checkpoints, journal, session.stop_is_requested
     )
-    trainer.best_validation_loss = min(losses.values(), default=math.inf)
     step = trainer.train(resumed_step)
+    is_finished = step == run.steps or trainer.has_stalled
+    if trainer.has_stalled:
+        session.say(f"stopping early at step {step:,}: the validation loss no longer falls")
+    session.say("finished" if is_finished else f"stopped on request at step {step:,}")
     if journal:
-        journal.say("finished" if step == run.steps else f"stopped on request at step {step:,}")
         journal.close()
+    engine.close()
+    parameters = sum(size.numel() for size in engine.sizes.values())
+    own = {**run.model_dump(), "steps": step, "parameters": parameters}
+    own["input_tokens"] = course.input_tokens_until(step)
     # No rank leaves before the first is done: the launcher ends them all when one exits.
-    ranks.on_first(lambda: _finish(spec, run) if step == run.steps else None)
-    return step == run.steps
+    return ranks.on_first(lambda: own | _logged_facts(spec, step) if is_finished else None)
 
 
-def _new_engine(
-    spec: TrainSpec, start: Start, ranks: Ranks, heartbeat: Callable[[], None]
-) -> Engine:
-    model = new_model(
-        spec.settings.model,
-        start.run.vocab_size,
-        spec.seed,
-        spec.settings.z_loss,
-        start.layout.activation_checkpointing,
-        torch.bfloat16 if start.run.precision == "bf16" else torch.float32,
-    )
-    return Engine(model, spec.settings, start.layout, ranks.device, heartbeat)
-
-
-def _finish(spec: TrainSpec, run: Run) -> None:
+def _logged_facts(spec: TrainingSpec, step: int) -> dict[str, Any]:
     final = {}
     for row in read_metrics(spec.folder):
-        if row["step"] == run.steps:
+        if row["step"] == step:
             final.update(row)
     attempts = read_attempts(spec.folder)
-    facts = {
-        **run.model_dump(),
-        "parameters": spec.settings.model.parameters(run.vocab_size),
-        "input_tokens": run.steps * run.sequences_per_step * spec.settings.input_length,
+    return {
         "loss": final.get("loss"),
         "validation_loss": final.get("validation_loss"),
         "best_step": CheckpointFolders(spec.folder).best_step(),
@@ -109,7 +110,3 @@ def _finish(spec: TrainSpec, run: Run) -> None:
         "accelerator": attempts[-1].accelerator,
         "device_hours": sum(attempt.devices * attempt.seconds for attempt in attempts) / 3600,
     }
-    record = Record.read(spec.folder)
-    assert record is not None
-    # No outputs are listed: a finished training stays finished, whatever is purged.
-    record.finish(spec.folder, Outcome(summary="", facts=facts, outputs=[]))

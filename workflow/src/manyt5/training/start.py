@@ -6,10 +6,12 @@ from typing import Any
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_atomically
+from manyt5.campaign.layouts import kept_layout, layout_request, resolve_layout
 from manyt5.campaign.paths import TOKENIZER_MODEL
+from manyt5.campaign.pilots import read_pilot
 from manyt5.campaign.records import Record, finished_manifest
-from manyt5.campaign.runs import Run, layout_request, resolve_run, started_layout
-from manyt5.campaign.specs import TrainSpec
+from manyt5.campaign.runs import Run, resolve_run, workload
+from manyt5.campaign.specs import TrainingSpec, TrainSpec
 from manyt5.recipe.layout import Layout
 
 
@@ -18,15 +20,12 @@ class Start:
     run: Run
     layout: Layout
     stores: dict[str, tuple[Path, dict[str, Any]]]
+    pieces: int
+    first_sentinel: int
 
 
 def settle_run(spec: TrainSpec) -> Start:
-    record = Record.read(spec.folder)
-    if record and record.identity != spec.identity:
-        raise UserError(
-            f"{spec.folder} holds a training with other settings than this job's; "
-            "run snakemake again, which names them"
-        )
+    record, settings = spec.own_record(), spec.settings
     tokenizer_folder = spec.results.tokenizer(spec.model)
     tokenizer = finished_manifest(tokenizer_folder, spec.tokenizer_fingerprint)
     stores = {}
@@ -34,6 +33,8 @@ def settle_run(spec: TrainSpec) -> Start:
         folder = spec.results.tokens(spec.model, language)
         stores[language] = (folder, finished_manifest(folder, fingerprint))
 
+    if not any(manifest["tokens_validation"] for _, manifest in stores.values()):
+        raise UserError(f"no language of {spec.model} has two documents; give it more text")
     if record is None:
         text_tokens = {code: manifest["tokens_in_text"] for code, (_, manifest) in stores.items()}
         run = resolve_run(
@@ -52,8 +53,17 @@ def settle_run(spec: TrainSpec) -> Start:
         # The weights mean nothing without it, so it must outlive a purge of the other stages.
         model = (tokenizer_folder / TOKENIZER_MODEL).read_bytes()
         write_atomically(spec.folder / TOKENIZER_MODEL, model)
-    layout = started_layout(spec.settings, spec.hardware, record.settled)
-    record.settled["layout"] = asdict(layout)
+    run = Run.model_validate(record.settled["run"]).extended_to(settings.extend_to_steps)
+    work = workload(settings, run.vocab_size, run.precision)
+    layout = kept_layout(settings, spec.hardware, record.settled) or resolve_layout(
+        settings, spec.hardware, work, read_pilot(spec.pilot_folder)
+    )
+    keep_choices(record, spec, run, layout)
+    pieces = tokenizer["pieces"]
+    return Start(run, layout, stores, pieces, pieces - tokenizer["sentinels"])
+
+
+def keep_choices(record: Record, spec: TrainingSpec, run: Run, layout: Layout) -> None:
+    record.settled["run"], record.settled["layout"] = run.model_dump(), asdict(layout)
     record.settled["layout_request"] = layout_request(spec.settings, spec.hardware)
-    record.write(spec.folder)
-    return Start(Run.model_validate(record.settled["run"]), layout, stores)
+    record.reopen(spec.folder)

@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.failures import note_failure
-from manyt5.campaign.specs import Spec
+from manyt5.campaign.specs import AnySpec
+from manyt5.recipe import RecipeError
 
 CRASHED = 1
 STOPPED = 75
@@ -18,7 +19,7 @@ GAVE_UP = 78
 OUT_OF_MEMORY = 137
 
 
-def fail(spec: Spec, code: int, cause: str, replace_note: bool = True) -> int:
+def fail(spec: AnySpec, code: int, cause: str, replace_note: bool = True) -> int:
     with suppress(OSError):
         print(f"{spec.rule} {spec.label}: error: {cause}", file=sys.stderr, flush=True)
     with suppress(OSError):
@@ -26,10 +27,10 @@ def fail(spec: Spec, code: int, cause: str, replace_note: bool = True) -> int:
     return code
 
 
-def exit_code_of(spec: Spec, work: Callable[[], int]) -> int:
+def exit_code_of(spec: AnySpec, work: Callable[[], int]) -> int:
     try:
         return work()
-    except UserError as error:
+    except (UserError, RecipeError) as error:
         return fail(spec, GAVE_UP, str(error))
     except (MemoryError, BrokenProcessPool):
         cause = "it ran out of memory, or one of its processes was killed"

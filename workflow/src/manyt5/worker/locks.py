@@ -10,7 +10,7 @@ from manyt5.campaign.failures import clear_failure
 from manyt5.campaign.files import try_lock
 from manyt5.campaign.paths import LOCK
 from manyt5.campaign.progress import say
-from manyt5.campaign.specs import Spec
+from manyt5.campaign.specs import AnySpec
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def _locked(path: Path, waiting_line: str) -> Iterator[None]:
 
 
 @contextmanager
-def stage_lock(spec: Spec) -> Iterator[None]:
+def stage_lock(spec: AnySpec) -> Iterator[None]:
     """Waits for a job that outlived its controller; on one machine, this is how a run attaches."""
     with _locked(
         spec.folder / LOCK, f"{spec.rule} {spec.label}: attached to a job that is still running"
@@ -34,7 +34,7 @@ def stage_lock(spec: Spec) -> Iterator[None]:
         yield
 
 
-def local_gpus(spec: Spec) -> AbstractContextManager[None]:
+def local_gpus(spec: AnySpec) -> AbstractContextManager[None]:
     """A new controller does not know that another model's job has outlived the last one."""
     path = spec.results.control / f"gpus-{socket.gethostname()}.lock"
     return _locked(path, f"{spec.rule} {spec.label}: waiting for the GPUs")

@@ -23,7 +23,7 @@ def main() -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     from manyt5.campaign.progress import tolerate_any_locale
-    from manyt5.campaign.specs import TrainSpec, read_spec
+    from manyt5.campaign.specs import RankSpec, read_spec
     from manyt5.worker.exits import exit_code_of
     from manyt5.worker.rank import run_rank
     from manyt5.worker.stages import run_cpu_stage
@@ -31,7 +31,7 @@ def main() -> int:
 
     tolerate_any_locale()
     spec = read_spec(arguments.spec)
-    if not isinstance(spec, TrainSpec):
+    if not isinstance(spec, RankSpec):
         return exit_code_of(spec, partial(run_cpu_stage, spec, arguments.cores))
     if arguments.heartbeat is None:
         return exit_code_of(spec, partial(supervise, spec))

@@ -5,19 +5,20 @@ import os
 import signal
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.failures import CANCELLED_CAUSE
 from manyt5.campaign.paths import CANCELLED
-from manyt5.campaign.specs import TrainSpec
+from manyt5.campaign.specs import PilotSpec, RankSpec
 from manyt5.worker.exits import CRASHED, STOPPED
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 STACK_SIGNAL = signal.SIGUSR1
 
 
-def run_rank(spec: TrainSpec, heartbeat_pipe: int) -> int:
+def run_rank(spec: RankSpec, heartbeat_pipe: int) -> int:
     started_at = time.time()
     signals_seen: list[int] = []
     for number in STOP_SIGNALS:
@@ -44,10 +45,20 @@ def run_rank(spec: TrainSpec, heartbeat_pipe: int) -> int:
     from manyt5.training.ranks import join_ranks
 
     ranks = join_ranks(spec.hardware.accelerator, spec.hardware.cores_per_device)
-    from manyt5.training.session import run_training
+    from manyt5.training.session import Session
 
-    if run_training(spec, ranks, stop_is_requested, heartbeat, started_at):
+    if _work(spec)(spec, Session(spec, ranks, stop_is_requested, heartbeat, started_at)):
         return 0
     if (spec.folder / CANCELLED).exists():
         raise UserError(CANCELLED_CAUSE)
     return STOPPED
+
+
+def _work(spec: RankSpec) -> Callable[..., bool]:
+    if isinstance(spec, PilotSpec):
+        from manyt5.training.pilot import pilot
+
+        return pilot
+    from manyt5.training.pretraining import pretrain
+
+    return pretrain

@@ -8,10 +8,15 @@ from manyt5.campaign.hardware import usable_cores
 from manyt5.campaign.paths import CANCELLED, LOCK, MANIFEST, RECORD, SHARD_FILES, UNIT_NOTES
 from manyt5.campaign.progress import say
 from manyt5.campaign.records import Outcome, Record, started_trainings
-from manyt5.campaign.specs import ExportSpec, ShardSpec, TokenizerSpec, TokenizeSpec
+from manyt5.campaign.specs import (
+    CpuSpec,
+    ExportSpec,
+    FetchSpec,
+    ShardSpec,
+    TokenizerSpec,
+    TokenizeSpec,
+)
 from manyt5.worker.locks import stage_lock
-
-CpuSpec = ShardSpec | TokenizerSpec | TokenizeSpec | ExportSpec
 
 
 def run_cpu_stage(spec: CpuSpec, cores: int) -> int:
@@ -66,6 +71,10 @@ def _refuse_to_disturb_a_training(spec: CpuSpec, earlier: Record) -> None:
 
 def _work(spec: CpuSpec, cores: int) -> Outcome:
     # Each stage loads only its own libraries.
+    if isinstance(spec, FetchSpec):
+        from manyt5.data.fetching import fetch
+
+        return fetch(spec)
     if isinstance(spec, ShardSpec):
         from manyt5.data.sharding import shard
 

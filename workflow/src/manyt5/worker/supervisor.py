@@ -15,14 +15,14 @@ from manyt5.campaign.failures import CANCELLED_CAUSE, clear_failure
 from manyt5.campaign.files import read_json
 from manyt5.campaign.paths import CANCELLED, PROGRESS
 from manyt5.campaign.progress import say
-from manyt5.campaign.specs import TrainSpec
+from manyt5.campaign.specs import RankSpec
 from manyt5.worker.exits import CRASHED, GAVE_UP, STOPPED, fail
 from manyt5.worker.locks import local_gpus, stage_lock
 from manyt5.worker.rank import STOP_SIGNALS
 from manyt5.worker.watchdog import HangError, RankProcess, watch
 
 
-def supervise(spec: TrainSpec) -> int:
+def supervise(spec: RankSpec) -> int:
     is_local = spec.hardware.single_node
     with ExitStack() as stack:
         if is_local or os.environ["RANK"] == "0":
@@ -39,7 +39,7 @@ def supervise(spec: TrainSpec) -> int:
 
 
 class _Supervisor:
-    def __init__(self, spec: TrainSpec) -> None:
+    def __init__(self, spec: RankSpec) -> None:
         self._spec = spec
         self._ranks: list[RankProcess] = []
         self._was_told_to_stop = False
@@ -48,6 +48,7 @@ class _Supervisor:
 
     def run_all_ranks(self) -> int:
         spec, fruitless_attempts = self._spec, 0
+        title = f"{spec.rule} {spec.label}"
         while True:
             progress = read_json(spec.folder / PROGRESS)
             with tempfile.TemporaryDirectory(prefix="manyt5-") as folder:
@@ -57,9 +58,9 @@ class _Supervisor:
             if code in (0, GAVE_UP, STOPPED) or self._was_told_to_stop:
                 return code
             if fruitless_attempts > spec.retries_without_progress:
-                say(f"train {spec.model}: giving up after {fruitless_attempts} fruitless attempts")
+                say(f"{title}: giving up after {fruitless_attempts} fruitless attempts")
                 return code
-            say(f"train {spec.model}: restarting from the last checkpoint")
+            say(f"{title}: restarting from the last checkpoint")
             clear_failure(spec.folder)
 
     def run(self, environments: list[dict[str, str]]) -> int:
@@ -84,7 +85,7 @@ class _Supervisor:
             rank.process.send_signal(signal.SIGUSR2)
 
 
-def _local_environments(spec: TrainSpec, rendezvous: Path) -> list[dict[str, str]]:
+def _local_environments(spec: RankSpec, rendezvous: Path) -> list[dict[str, str]]:
     """Ranks meet through a file, so that no port has to be found or opened."""
     ranks = spec.hardware.devices_per_node
     shared = {

@@ -7,7 +7,7 @@ from manyt5.campaign.failures import note_failure, read_failure
 from manyt5.campaign.paths import PROGRESS
 from manyt5.campaign.records import Record
 from manyt5.campaign.site import Site
-from manyt5.campaign.specs import Spec, TrainSpec
+from manyt5.campaign.specs import RankSpec, Spec, TrainSpec
 from manyt5.reporting.resources import Resources
 from snakemake_executor_plugin_submitit import Contract
 
@@ -16,7 +16,7 @@ _MEM_MB_WITHOUT_A_KNOWN_LIMIT = 2**20
 
 def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
     partition = site.partition(resources.slurm_partition)
-    is_training = isinstance(spec, TrainSpec)
+    is_training = isinstance(spec, RankSpec)
     max_mem_mb = int(1024 * (partition.memory_gib_per_node or 0)) or _MEM_MB_WITHOUT_A_KNOWN_LIMIT
     # The masks name cores, so they hold only on a whole node with one rank for each mask.
     is_bound = partition.whole_nodes and len(site.cpu_masks) == resources.tasks_per_node
@@ -25,14 +25,16 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
         log=spec.results.log(spec.rule, spec.label),
         identity=spec.fingerprint,
         progress_file=spec.folder / PROGRESS,
-        retries_without_progress=site.retries_without_progress,
+        retries_without_progress=(
+            spec if isinstance(spec, RankSpec) else site
+        ).retries_without_progress,
         restore_outputs=spec.publish_if_finished,
         objection=partial(_objection, spec),
         explain_failure=partial(_explain_failure, spec),
         stop_margin_seconds=round(60 * site.stop_margin_within(resources.runtime)),
         max_mem_mb=None if is_training else max_mem_mb,
         max_runtime=None if is_training else partition.max_minutes,
-        proof=spec.site_proof if isinstance(spec, TrainSpec) else None,
+        proof=spec.site_proof if isinstance(spec, RankSpec) else None,
         sbatch_options={name: value or True for name, value in site.sbatch_options.items()},
         srun_options=[f"--cpu-bind=mask_cpu:{','.join(site.cpu_masks)}"] if is_bound else [],
     )

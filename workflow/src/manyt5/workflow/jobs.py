@@ -8,7 +8,8 @@ from pathlib import Path
 from manyt5.campaign.failures import clear_failure
 from manyt5.campaign.files import read_json, write_atomically, write_json
 from manyt5.campaign.paths import CANCELLED
-from manyt5.campaign.specs import Spec, TrainSpec
+from manyt5.campaign.site import Site
+from manyt5.campaign.specs import FetchSpec, Spec, TrainSpec
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import Resources, resources_of
 from manyt5.workflow.shell import worker_line
@@ -48,7 +49,9 @@ class Job:
         return folder / f"spec-{hashlib.sha256(self._spec_json).hexdigest()[:12]}.json"
 
     def shell_line(self, cores: int) -> str:
-        return worker_line(self._forecast.site, self._snapshot.path, self._spec_file, cores)
+        # Fetching runs beside the controller, where there is a network, and in its Python.
+        site = Site() if isinstance(self.spec, FetchSpec) else self._forecast.site
+        return worker_line(site, self._snapshot.path, self._spec_file, cores)
 
     def prepare(self) -> None:
         self._snapshot.write()

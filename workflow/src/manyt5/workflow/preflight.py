@@ -9,6 +9,7 @@ from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.config import CONFIG_FILE
 from manyt5.campaign.files import read_json
 from manyt5.campaign.paths import PROGRESS
+from manyt5.campaign.records import Record
 from manyt5.campaign.site import Site
 from manyt5.campaign.specs import ShardSpec, Spec, TrainSpec
 from manyt5.reporting.forecast import Forecast
@@ -25,14 +26,16 @@ def problems_before_running(specs: Sequence[Spec], forecast: Forecast) -> list[s
     return [
         *lost_work_problems(specs, forecast),
         *corpus_problems(specs),
-        *account_problems(forecast.site),
-        *slurm_problems(forecast.site),
-        *container_problems(forecast.site),
-        *missing_module_problems(forecast.site),
+        *site_problems(forecast.site),
         *limit_problems(specs, forecast),
         *space_problems(specs, forecast),
         *filter(None, [budget_problem(pending_cost(specs, forecast).billed_gpu_hours, forecast)]),
     ]
+
+
+def site_problems(site: Site) -> list[str]:
+    checks = (account_problems, slurm_problems, container_problems, missing_module_problems)
+    return [problem for check in checks for problem in check(site)]
 
 
 def lost_work_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
@@ -41,7 +44,7 @@ def lost_work_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[st
         started = forecast.campaign.started.get(spec.model)
         way_on = f"restore what is missing, or run `manyt5 retrain {spec.model}` to train it anew"
         saved = read_json(spec.folder / PROGRESS)
-        if started and started.manifest:
+        if started and started.manifest and not Record.read(spec.folder):
             export = spec.results.export(spec.model)
             yield (
                 f"{spec.model} was trained, but {spec.folder} is gone, and only it could remake "

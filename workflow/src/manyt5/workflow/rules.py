@@ -30,8 +30,12 @@ class Rules:
             (stage.spec.rule, stage.spec.label): stage for stage in graph.stages
         }
         self._jobs = {stage: Job(stage.spec, forecast, snapshot) for stage in graph.stages}
-        self.language_pattern = "|".join(map(re.escape, graph.shards)) or "(?!)"
-        self.model_pattern = "|".join(map(re.escape, graph.models)) or "(?!)"
+
+    def pattern(self, wildcard: str, rule: str | None = None) -> str:
+        """The values that a wildcard has, in one rule or in all."""
+        specs = (stage.spec for stage in self._jobs if rule in (None, stage.spec.rule))
+        values = {spec.wildcards[wildcard] for spec in specs if wildcard in spec.wildcards}
+        return "|".join(map(re.escape, sorted(values))) or "(?!)"
 
     def job_of(self, stage: Stage[Spec]) -> Job:
         return self._jobs[stage]
@@ -64,7 +68,7 @@ class Rules:
     def command(self, rule: str) -> Callable[[Any, int, Any], str]:
         def shell_line(wildcards: Any, threads: int, resources: Any) -> str:
             job = self._job(rule, wildcards)
-            if not self._is_local:
+            if not self._is_local and rule != "fetch":
                 return job.shell_line(resources.cpus_per_task)
             latest = job.spec.results.latest_log(rule, job.spec.label)
             return shown_and_logged(job.shell_line(threads), [job.log, latest])

@@ -8,6 +8,7 @@ from manyt5.workflow.shell import OVERLAY_MOUNT, overlay_of, python_line
 _WORKER_MODULES = [
     *("torch", "deepspeed", "transformers", "safetensors", "tensorboard", "google.protobuf"),
     *("numpy", "orjson", "pyarrow", "pydantic", "sentencepiece", "yaml", "zstandard"),
+    *("sacrebleu", "rouge_score"),
 ]
 # Looks for the modules and imports none of them, which would take minutes on a busy file system.
 _FIND_MODULES = """\

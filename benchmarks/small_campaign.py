@@ -1,0 +1,48 @@
+"""A campaign over a few folders of text, made for a benchmark."""
+
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from manyt5.campaign.assets import create_campaign
+from manyt5.campaign.campaign import load_campaign
+from manyt5.campaign.config import CONFIG_FILE
+from manyt5.campaign.stages import Graph, ModelStages, pending_stages
+from manyt5.campaign.table import TABLE_FILE
+from manyt5.data.encoding import token_type
+from manyt5.data.token_store import TOKENS_PER_FILE, TokenWriter
+from manyt5.worker.stages import run_cpu_stage
+
+
+def mixture_of(folder: Path, corpora: list[Path], settings: dict[str, Any]) -> ModelStages:
+    """Each corpus is one language's folder."""
+    if not folder.exists():
+        create_campaign(folder)
+    rows = [f"{corpus.name}\tno\tall\t{corpus.resolve()}\n" for corpus in corpora]
+    config = {"results": str(folder.resolve() / "results"), "mixtures": {"all": settings}}
+    with chdir(folder):
+        TABLE_FILE.write_text("".join(["language\tmonolingual\tmixtures\tcorpus\n", *rows]))
+        CONFIG_FILE.write_text(yaml.safe_dump(config))
+        return Graph(load_campaign(Path("profiles/local"))).models["all"]
+
+
+def token_stores(model: ModelStages) -> dict[str, Any]:
+    """Makes them, and gives them as `Examples` takes them."""
+    for stage in pending_stages(model.tokens.values()):
+        run_cpu_stage(stage.spec, cores=1)
+    return {code: (s.spec.folder, s.spec.finished_manifest()) for code, s in model.tokens.items()}
+
+
+def random_store(folder: Path, tokens: float, vocab_size: int) -> dict[str, Any]:
+    """Random ids, as `Examples` takes them."""
+    writer = TokenWriter(folder, "train", 0, TOKENS_PER_FILE)
+    ids = np.random.default_rng(0).integers(2, vocab_size, 10**6, dtype=token_type(vocab_size))
+    while writer.tokens < tokens:
+        writer.append(ids)
+    writer.flush()
+    manifest = {"tokens_train": writer.tokens, "tokens_validation": 0, "dtype": ids.dtype.str}
+    manifest |= {"tokens_per_file": TOKENS_PER_FILE, "window_tokens": 2**25}
+    return {"und": (folder, manifest)}

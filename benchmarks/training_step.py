@@ -1,0 +1,137 @@
+"""Times our whole loop against a plain loop over transformers' T5, in turns, in one process.
+
+Both have SDPA, fused AdamW with fp32 state, clipping, and the same shape, precision and batch. On
+a GPU both are compiled.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+import transformers
+from torch.distributed._tools.mem_tracker import MemTracker
+from whole_loop import new_trainer, only_rank
+
+from manyt5.model.initialisation import new_model, random_weights, weight_scale
+from manyt5.release.hf_config import config_files
+from manyt5.training.optimisers import new_optimiser, set_rate
+
+SHAPE = "{d_model: 256, d_ff: 1024, heads: 4, d_kv: 64, encoder_layers: 3, decoder_layers: 3}"
+WARM_UP_STEPS = 2
+
+
+class Baseline:
+    def __init__(self, trainer: Any) -> None:
+        settings, self.device = trainer.spec.settings, trainer.ranks.device
+        config = config_files(settings.model, settings.vocab_size)["config.json"]
+        config |= {"dropout_rate": 0.0, "use_cache": False}
+        self.model = transformers.AutoModelForSeq2SeqLM.from_config(
+            transformers.T5Config(**config), attn_implementation="sdpa"
+        )
+        # transformers 5 ties it whatever the config says.
+        self.model.lm_head.weight = torch.nn.Parameter(torch.empty_like(self.model.shared.weight))
+        weights = random_weights(settings.model, 1)
+        for name, parameter in self.model.named_parameters():
+            parameter.data.copy_(weights(name, parameter.shape))
+        self.model.to(self.device).train()
+        scale_of = partial(weight_scale, shape=settings.model)
+        self.optimiser = new_optimiser(self.model, settings, scale_of)
+        set_rate(self.optimiser, 1e-4)
+        self.forward = torch.compile(self.model) if trainer.engine.layout.compile else self.model
+        self.is_bf16 = trainer.run.precision == "bf16"
+        (self.batch,) = trainer.feeder.micro_batches(1)
+
+    def backward(self) -> None:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.is_bf16):
+            loss = self.forward(input_ids=self.batch[0], labels=self.batch[1]).loss
+        loss.backward()
+
+    def step(self) -> None:
+        self.backward()
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def peak_mib(model: torch.nn.Module, work: Callable[[], None], device: torch.device) -> float:
+    """Above the weights, so with the gradients."""
+    tracker = MemTracker()
+    tracker.track_external(model)
+    with tracker:
+        work()
+    model.zero_grad()
+    weights = sum(parameter.nbytes for parameter in model.parameters())
+    return (tracker.get_tracker_snapshot("peak")[device]["Total"] - weights) / 2**20
+
+
+def compare_memory(trainer: Any, baseline: Baseline) -> None:
+    settings, device = trainer.spec.settings, baseline.device
+    dtype = torch.bfloat16 if baseline.is_bf16 else torch.float32
+    weights = random_weights(settings.model, 1)
+    model = new_model(settings.model, settings.vocab_size, weights, settings.z_loss, False, dtype)
+    ours = peak_mib(model.to(device), lambda: model(*baseline.batch)[0].backward(), device)
+    baseline.forward = baseline.model
+    theirs = peak_mib(baseline.model, baseline.backward, device)
+    print(
+        f"peak MiB above the weights: ours {ours:,.0f}, baseline {theirs:,.0f}: {ours / theirs:.2f}"
+    )
+
+
+def compare_speed(trainer: Any, baseline: Baseline, steps: int) -> None:
+    engine_step, in_engine, ours, theirs = trainer.engine.step, [], [], []
+
+    def timed_engine_step(*arguments: Any) -> Any:
+        results = []
+        in_engine.append(seconds_of(lambda: results.append(engine_step(*arguments))))
+        return results[0]
+
+    trainer.engine.step = timed_engine_step
+    for step in range(1, WARM_UP_STEPS + steps + 1):
+        ours.append(seconds_of(partial(trainer.take_step, step)))
+        theirs.append(seconds_of(baseline.step))
+    ours, theirs, in_engine = (each[WARM_UP_STEPS:] for each in (ours, theirs, in_engine))
+    tokens = baseline.batch[0].numel()
+    ratios = sorted(b / a for a, b in zip(ours, theirs, strict=True))
+    print(
+        f"tokens/s: ours {tokens * steps / sum(ours):,.0f}, baseline {tokens * steps / sum(theirs):,.0f}: "
+        f"{sum(theirs) / sum(ours):.2f} times (step by step {ratios[0]:.2f} to {ratios[-1]:.2f})"
+    )
+    # The loader works during the step, but counts here as if it did not.
+    loader = median(seconds_of(partial(trainer.course.micro_batches, n)) for n in range(1, 10))
+    overhead = (sum(ours) - sum(in_engine) + steps * loader) / sum(ours)
+    print(f"loader, logging and stop checks: {overhead:.2%} of a step")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--accelerator", choices=["cpu", "cuda", "rocm"], default="cpu")
+    parser.add_argument("--model", default=SHAPE)
+    parser.add_argument("--vocab-size", type=int, default=32_768)
+    parser.add_argument("--sequences", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        ranks = only_rank(Path(name), arguments.accelerator, arguments.threads)
+        chosen = {"model": arguments.model, "vocab_size": arguments.vocab_size}
+        chosen |= dict.fromkeys(["sequences_per_step", "sequences_per_device"], arguments.sequences)
+        trainer = new_trainer(Path(name, "campaign"), ranks, chosen)
+        if ranks.device.type != "cpu":
+            print(torch.cuda.get_device_name())
+        baseline = Baseline(trainer)
+        compare_speed(trainer, baseline, arguments.steps)
+        compare_memory(trainer, baseline)

@@ -1,0 +1,49 @@
+"""Our training loop, put together as a job does it, on random tokens."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from small_campaign import mixture_of, random_store
+
+from manyt5.campaign.layouts import resolve_layout
+from manyt5.campaign.runs import resolve_run, workload
+from manyt5.data.batches import Examples
+from manyt5.model.initialisation import random_weights
+from manyt5.training.ranks import Ranks, join_ranks
+
+
+def only_rank(folder: Path, accelerator: str, threads: int) -> Ranks:
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
+    os.environ.update(MANYT5_RENDEZVOUS=f"file://{folder}/rendezvous", GLOO_SOCKET_IFNAME="lo")
+    os.environ["DS_ACCELERATOR"] = "cpu" if accelerator == "cpu" else "cuda"
+    return join_ranks(accelerator, threads)
+
+
+def new_trainer(folder: Path, ranks: Ranks, chosen: dict[str, Any]) -> Any:
+    # DeepSpeed reads DS_ACCELERATOR as it is imported.
+    from manyt5.training.checkpoints import Checkpoints
+    from manyt5.training.feeding import Feeder
+    from manyt5.training.journal import Journal
+    from manyt5.training.loop import Trainer
+    from manyt5.training.session import Session
+    from manyt5.training.text_course import TextCourse
+
+    spec = mixture_of(folder, [folder / "und"], chosen).train.spec
+    settings, rows = spec.settings, spec.settings.vocab_size
+    accelerator = "cpu" if ranks.device.type == "cpu" else "cuda"
+    hardware = spec.hardware.model_copy(update={"accelerator": accelerator, "devices_per_node": 1})
+    run = resolve_run(settings, hardware, rows, {"und": 1}, 1)
+    work = workload(settings, rows, run.precision)
+    session = Session(spec, ranks, (folder / "stop").exists, lambda: None, time.time())
+    builder = session.builder(resolve_layout(settings, hardware, work), work)
+    engine = builder.t5_engine(settings, rows, random_weights(settings.model, 1))
+    examples = Examples(random_store(folder, 1e6, rows), run.shares, settings.objectives, rows, 1)
+    course = TextCourse(examples, settings, engine.layout, ranks, rows, work.flops_per_token)
+    feeder = Feeder(course.micro_batches, ranks.device)
+    journal = Journal(spec, run, engine, course, 0, session.started_at)
+    checkpoints = Checkpoints(spec.folder, ranks, print)
+    return Trainer(
+        spec, run, ranks, engine, course, feeder, checkpoints, journal, session.stop_is_requested
+    )

@@ -1,0 +1,67 @@
+"""Whole runs that are extended, divided over devices, or have a very large vocabulary."""
+
+import math
+
+import pytest
+import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
+
+from support.campaigns import SHAPE, Campaign
+
+MODEL = "nno_Latn"
+RECIPE = {"schedule": "wsd", "optimiser": "muon"}
+
+
+def test_a_finished_run_is_extended_and_no_step_is_taken_twice(campaign):
+    campaign.languages(MODEL).configure(**RECIPE, keep_checkpoints=2).train(MODEL)
+    first = campaign.metrics(MODEL)
+    assert campaign.pending() == []
+    assert min(campaign.metrics(MODEL, "peak_memory_gib").values()) > 0.1
+    assert 0 < sum(campaign.metrics(MODEL, "data_wait_seconds").values()) < math.inf
+
+    campaign.configure(extend_to_steps=40, checkpoint_every_steps=10)
+    assert "steps 7 to 40" in campaign.train(MODEL)
+    assert first.items() < campaign.metrics(MODEL).items()
+    assert campaign.manifest(f"models/{MODEL}/hf")["step"] == 40
+    assert campaign.checkpoints(MODEL).steps() == [6, 30, 40]
+    assert campaign.configure(extend_to_steps=None).pending() == []
+
+
+@pytest.mark.slow
+def test_tensor_with_data_parallelism_trains_and_exports_as_one_process_does(campaign, tmp_path):
+    settings = {"objective": ["span_corruption", "prefix_lm"], "validation_sequences": 7}
+    campaign.languages(MODEL).configure(**settings).train(MODEL)
+    with Campaign(tmp_path / "divided") as divided:
+        divided.configure(site={"devices_per_node": 4}, tensor_parallel=2, **settings)
+        divided.languages(MODEL).train(MODEL)
+    for key in ("loss", "validation_loss"):
+        assert divided.metrics(MODEL, key) == pytest.approx(campaign.metrics(MODEL, key), abs=1e-4)
+    exports = [each.manifest(f"models/{MODEL}/hf")["outputs"] for each in (campaign, divided)]
+    assert exports[0] == exports[1]
+
+
+@pytest.mark.slow
+def test_a_vocabulary_of_250_112_rows_takes_real_steps(campaign):
+    """The pieces that the text uses lie beyond 16 bits, behind fillers."""
+    campaign.languages(MODEL).run_stages("shard", "tokenizer")
+    small = (campaign.results / "models" / MODEL / "tokenizer/spiece.model").read_bytes()
+    model = sentencepiece_model_pb2.ModelProto.FromString(small)
+    learned = list(model.pieces[260:])
+    del model.pieces[260:]
+    for number in range(250_100 - 260 - len(learned)):
+        model.pieces.add(piece=f"語{number}", score=-20)
+    model.pieces.extend(learned)
+    (campaign.folder / "large.model").write_bytes(model.SerializeToString())
+
+    campaign.configure(tokenizer="large.model", model=SHAPE | {"d_model": 16}, steps=20).train(
+        MODEL
+    )
+
+    losses = campaign.metrics(MODEL)
+    assert campaign.manifest(f"models/{MODEL}/train")["vocab_size"] == 250_112
+    assert losses[1] == pytest.approx(math.log(250_112) + 0.5, abs=0.7)
+    assert losses[20] < losses[1] - 0.3
+    exported = sentencepiece.SentencePieceProcessor(
+        str(campaign.results / "models" / MODEL / "hf/spiece.model")
+    )
+    assert exported.id_to_piece(250_099) == "<extra_id_0>"

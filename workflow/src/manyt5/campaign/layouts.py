@@ -1,0 +1,103 @@
+"""From settings to a run's layout on the devices, and the refusal of layouts that go wrong."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from manyt5.campaign.hardware import GIB, Hardware
+from manyt5.campaign.pilots import Pilot
+from manyt5.campaign.runs import sequences_per_step
+from manyt5.campaign.settings import TrainingSettings
+from manyt5.recipe import RecipeError
+from manyt5.recipe.batching import device_share, divisors
+from manyt5.recipe.layout import Layout, choose_layout
+from manyt5.recipe.memory import Workload
+
+_CHOICES = {
+    *("sequences_per_device", "zero_stage", "offload", "activation_checkpointing"),
+    *("tensor_parallel", "compile", "attention"),
+}
+
+
+def node_count(settings: TrainingSettings, hardware: Hardware) -> int:
+    return 1 if hardware.single_node else settings.nodes
+
+
+def resolve_layout(
+    settings: TrainingSettings, hardware: Hardware, work: Workload, pilot: Pilot | None = None
+) -> Layout:
+    """What the settings leave open comes from a pilot, or else from the memory formula."""
+    _refuse_wrong_combinations(settings, hardware)
+    nodes, on_cpu = node_count(settings, hardware), hardware.accelerator == "cpu"
+    devices, parts = nodes * hardware.devices_per_node, settings.tensor_parallel
+    share = device_share(sequences_per_step(settings), nodes, hardware.devices_per_node // parts)
+    is_muon = settings.optimiser == "muon"
+    stages = [1] if parts > 1 else [1, 2] if is_muon or settings.compile else [1, 2, 3]
+    layout = choose_layout(
+        work,
+        devices=devices,
+        device_share=share,
+        device_memory_bytes=hardware.device_memory_gib * GIB,
+        sequences_per_device=settings.sequences_per_device,
+        zero_stages=[settings.zero_stage] if settings.zero_stage else stages,
+        offload=bool(settings.offload) if on_cpu or is_muon else settings.offload,
+        activation_checkpointing=settings.activation_checkpointing,
+        tensor_parallel=parts,
+    )
+    layout = replace(layout, compile=layout.can_compile and not on_cpu and not work.is_stock)
+    if pilot and pilot.applies_to(layout):
+        layout = replace(layout, compile=pilot.layout.compile, attention=pilot.layout.attention)
+    chosen = settings.model_dump(include={"compile", "attention"}, exclude_none=True)
+    layout = replace(layout, **chosen)
+    if pilot and pilot.describes(layout) and not settings.sequences_per_device:
+        micro = max(n for n in divisors(share) if n <= pilot.layout.sequences_per_device)
+        if pilot.layout.accumulation_steps == 1:
+            # It stopped at its own batch's size, and not for lack of memory.
+            micro = max(micro, layout.sequences_per_device)
+        layout = replace(layout, sequences_per_device=micro, accumulation_steps=share // micro)
+    return layout
+
+
+def _refuse_wrong_combinations(settings: TrainingSettings, hardware: Hardware) -> None:
+    parts, stage = settings.tensor_parallel, settings.zero_stage or 1
+    if hardware.devices_per_node % parts:
+        raise RecipeError(
+            f"tensor_parallel {parts} must divide the {hardware.devices_per_node} devices of a "
+            f"node; use one of {divisors(hardware.devices_per_node)}"
+        )
+    active = {
+        "tensor_parallel": parts > 1,
+        "zero_stage 2": stage == 2,
+        "zero_stage 3": stage == 3,
+        "optimiser muon": settings.optimiser == "muon",
+        "offload": settings.offload,
+        "compile": settings.compile,
+    }
+    clashes = {
+        ("tensor_parallel", "zero_stage 2"): "only ZeRO 1 is known to reduce its gradients rightly",
+        ("tensor_parallel", "zero_stage 3"): "both would divide the same weights",
+        ("tensor_parallel", "optimiser muon"): "Muon would orthogonalise parts of matrices",
+        ("tensor_parallel", "compile"): "its collectives would break each block's graph",
+        ("optimiser muon", "zero_stage 3"): "Muon would orthogonalise parts of matrices",
+        ("optimiser muon", "offload"): "Muon's matrix products would run on the host",
+        ("compile", "zero_stage 3"): "gathering the weights would break each block's graph",
+    }
+    for (one, other), why in clashes.items():
+        if active[one] and active[other]:
+            raise RecipeError(f"{one} does not go with {other}: {why}; drop one of them")
+
+
+def layout_request(settings: TrainingSettings, hardware: Hardware) -> dict[str, Any]:
+    """All that the user can change about a layout."""
+    return settings.model_dump(include=_CHOICES) | {
+        "devices": node_count(settings, hardware) * hardware.devices_per_node,
+        "device_memory_gib": hardware.device_memory_gib,
+    }
+
+
+def kept_layout(
+    settings: TrainingSettings, hardware: Hardware, settled: Mapping[str, Any]
+) -> Layout | None:
+    """A started run keeps its `auto` choices until the user asks for another layout."""
+    is_kept = settled.get("layout_request") == layout_request(settings, hardware)
+    return Layout(**settled["layout"]) if is_kept else None

@@ -1,0 +1,58 @@
+"""A mixture's shares, from its languages' sizes."""
+
+import math
+from collections.abc import Mapping
+
+from manyt5.campaign.runs import raw_tokens_per_step, stated_steps
+from manyt5.campaign.settings import RecipeSettings
+from manyt5.campaign.values import Strict
+from manyt5.recipe.mixing import temperature_shares, unimax_shares
+from manyt5.recipe.scripts import script_of
+
+
+class Mix(Strict):
+    """All that decides the shares, besides the text. Only UniMax looks at the run's length."""
+
+    alpha: float | None = None
+    unimax_epochs: float | None = None
+    run_tokens: int | None = None
+    run_epochs: float | None = None
+
+    def shares(
+        self, characters: Mapping[str, float], characters_per_token: Mapping[str, float]
+    ) -> dict[str, float]:
+        """Of the run's tokens. A language that no tokenizer has measured goes by its script."""
+        if self.unimax_epochs is None:
+            return temperature_shares(characters, self.alpha or 0.0)
+        # The cap is on epochs, and a token of Chinese holds far fewer characters than one of Czech.
+        tokens = {
+            code: size / characters_per_token.get(code, script_of(code).characters_per_token)
+            for code, size in characters.items()
+        }
+        limits = [self.run_tokens, self.run_epochs and self.run_epochs * sum(tokens.values())]
+        return unimax_shares(tokens, min(filter(None, limits)), self.unimax_epochs)
+
+    def rough_shares(self, characters: Mapping[str, float]) -> dict[str, float]:
+        """By assumed token counts, which are no ground for refusing a budget."""
+        epochs = min(self.run_epochs or math.inf, self.unimax_epochs or math.inf)
+        return self.model_copy(update={"run_epochs": epochs}).shares(characters, {})
+
+
+def mix_of(settings: RecipeSettings, languages: int) -> Mix:
+    if languages == 1:
+        return Mix()
+    if settings.sampling.unimax_epochs is None:
+        return Mix(alpha=settings.sampling.alpha)
+    steps = stated_steps(settings)
+    epochs = [None if steps else settings.epochs or 1, settings.max_epochs]
+    return Mix(
+        unimax_epochs=settings.sampling.unimax_epochs,
+        run_tokens=steps and steps * raw_tokens_per_step(settings),
+        run_epochs=min(filter(None, epochs), default=None),
+    )
+
+
+def trainable_characters(shard_manifest: Mapping[str, int]) -> int:
+    """A language's full size, whatever was sampled, less what is held out."""
+    whole = shard_manifest["characters_in_corpus"] - shard_manifest["characters_validation"]
+    return max(whole, shard_manifest["characters_train"])

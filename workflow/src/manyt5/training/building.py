@@ -1,0 +1,80 @@
+"""Builds a model in the way that its layout needs, and puts it under an engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import deepspeed
+import torch
+from torch import nn
+
+from manyt5.campaign.settings import RecipeSettings, UpdateSettings
+from manyt5.model import tensor_parallel
+from manyt5.model.initialisation import WeightSource, new_model, weight_scale
+from manyt5.model.t5 import T5
+from manyt5.recipe.layout import Layout
+from manyt5.training.engine import Engine
+from manyt5.training.groups import parallel_groups
+from manyt5.training.kernels import allow_tf32, compile_blocks
+from manyt5.training.optimisers import new_optimiser
+from manyt5.training.ranks import Ranks
+from manyt5.training.zero import deepspeed_config
+
+
+@dataclass(frozen=True)
+class Builder:
+    layout: Layout
+    precision: str
+    ranks: Ranks
+    heartbeat: Callable[[], None] = lambda: None
+    deepspeed_extras: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    def engine(
+        self,
+        model: nn.Module,
+        settings: UpdateSettings,
+        scale_of: Callable[[str], float] | None = None,
+    ) -> Engine:
+        allow_tf32()
+        optimiser = new_optimiser(model, settings, scale_of)
+        return Engine(model, optimiser, self.layout, self._config(settings), self.heartbeat)
+
+    def t5_engine(self, settings: RecipeSettings, vocab_size: int, weights: WeightSource) -> Engine:
+        layout, parts = self.layout, self.layout.tensor_parallel
+        shape = settings.model.per_device(parts)
+        options = (settings.z_loss, layout.activation_checkpointing)
+        if layout.zero_stage == 3:
+            model = self._sharded(partial(T5, shape, vocab_size, *options), settings, weights)
+        elif parts > 1:
+            group = parallel_groups(parts).tensor
+            own_weights = tensor_parallel.own_parts(weights, group)
+            model = new_model(shape, vocab_size, own_weights, *options, self.dtype)
+            tensor_parallel.connect(model, group)
+        else:
+            model = new_model(shape, vocab_size, weights, *options, self.dtype)
+        if layout.compile:
+            compile_blocks(model)
+        return self.engine(model, settings, partial(weight_scale, shape=settings.model))
+
+    def _sharded(
+        self, build: Callable[[], T5], settings: UpdateSettings, weights: WeightSource
+    ) -> T5:
+        """No rank holds more than one whole tensor at a time."""
+        with deepspeed.zero.Init(config_dict_or_path=self._config(settings), dtype=self.dtype):
+            model = build()
+        for name, parameter in model.named_parameters():
+            with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
+                if self.ranks.is_first:
+                    parameter.data.copy_(weights(name, parameter.shape))
+        return model
+
+    def _config(self, settings: UpdateSettings) -> dict[str, Any]:
+        is_bf16, on_gpu = self.precision == "bf16", self.ranks.device.type != "cpu"
+        return deepspeed_config(
+            self.layout, is_bf16, settings.gradient_clip, on_gpu, self.deepspeed_extras
+        )

@@ -1,0 +1,48 @@
+"""The weights of a T5 in Hugging Face's format, one tensor at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import safetensors
+import torch
+from torch import Tensor
+
+from manyt5.campaign.errors import UserError
+from manyt5.model.initialisation import WeightSource
+
+# Libraries differ in which name of a tied tensor they save.
+_OTHER_NAMES = {"shared.weight": ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]}
+
+
+def saved_weights(folder: Path) -> WeightSource:
+    readers = _readers(folder)
+
+    def weight(name: str, size: torch.Size) -> Tensor:
+        saved_as = next((n for n in [name, *_OTHER_NAMES.get(name, [])] if n in readers), None)
+        tensor = readers[saved_as]() if saved_as else None
+        if tensor is None or tensor.shape != size:
+            raise UserError(
+                f"{folder} has no {name} of size {list(size)}, which its config.json calls for; "
+                "fetch the model again"
+            )
+        return tensor.to(torch.float32, copy=True)
+
+    return weight
+
+
+def _readers(folder: Path) -> dict[str, Callable[[], Tensor]]:
+    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    readers: dict[str, Callable[[], Tensor]] = {}
+    for file in files:
+        try:
+            if file.suffix == ".bin":
+                mapped = torch.load(file, "cpu", weights_only=True, mmap=True)
+                readers |= {name: partial(mapped.__getitem__, name) for name in mapped}
+            else:
+                opened = safetensors.safe_open(file, "pt")
+                names = opened.keys()
+                readers |= {name: partial(opened.get_tensor, name) for name in names}
+        except (safetensors.SafetensorError, RuntimeError) as error:
+            raise UserError(f"{file} cannot be read ({error}); fetch the model again") from None
+    return readers

@@ -1,0 +1,84 @@
+"""DeepSpeed's configuration, and all that we need of its internals."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import deepspeed
+from packaging.version import Version
+from torch import Tensor, distributed
+
+from manyt5.recipe.layout import Layout
+from manyt5.training.optimisers import Matrices
+
+# 100 MB in bf16: large enough to fill the network, small enough to overlap with backward.
+_BUCKET_ELEMENTS = 5 * 10**7
+
+deepspeed.utils.logger.setLevel(logging.WARNING)
+# Or DeepSpeed spends over a minute compiling collectives that only CPUs would use.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+def deepspeed_config(
+    layout: Layout, is_bf16: bool, gradient_clip: float, on_gpu: bool, extras: Mapping[str, Any]
+) -> dict[str, Any]:
+    zero: dict[str, Any] = {
+        "overlap_comm": on_gpu,
+        "reduce_bucket_size": _BUCKET_ELEMENTS,
+        "allgather_bucket_size": _BUCKET_ELEMENTS,
+        **extras.get("zero_optimization", {}),
+        "stage": layout.zero_stage,
+    }
+    if layout.offload:
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": on_gpu}
+    return {
+        "steps_per_print": None,
+        **extras,
+        "train_micro_batch_size_per_gpu": layout.sequences_per_device,
+        "gradient_accumulation_steps": layout.accumulation_steps,
+        "gradient_clipping": gradient_clip,
+        "bf16": {"enabled": is_bf16},
+        "zero_optimization": zero,
+        # torch's AdamW needs no compiler, on any device.
+        "zero_force_ds_cpu_optimizer": False,
+        "zero_allow_untested_optimizer": True,
+    }
+
+
+def link_moments(zero_optimiser: Any) -> None:
+    """ZeRO 1 and 2 do this after the first group's update, when the other groups have no state."""
+    zero_optimiser._hp_optimizer_states_linked = False
+    zero_optimiser._lazy_init_hp_params_optimizer_state()
+
+
+def skip_non_finite_updates(zero_optimiser: Any, zero_stage: int) -> None:
+    """Before 0.20.3, DeepSpeed's config can ask for this only in some stages and precisions."""
+    if zero_stage < 3:
+        zero_optimiser.check_grad_overflow = True
+    elif Version(deepspeed.__version__) < Version("0.20.3"):
+        begin_step = zero_optimiser._pre_step
+
+        def begin_step_and_check() -> None:
+            begin_step()
+            zero_optimiser.check_overflow()
+
+        zero_optimiser._pre_step = begin_step_and_check
+
+
+def matrices_across_ranks(parameters_by_scale: Mapping[float, list[Any]]) -> Matrices:
+    """Under ZeRO 1 and 2 a group is one flat tensor, of which each rank holds an equal slice."""
+
+    def matrices(group: dict[str, Any], own: Tensor) -> Iterator[tuple[Tensor, slice, slice]]:
+        flat = own.new_empty(distributed.get_world_size() * len(own))
+        distributed.all_gather(list(flat.split(len(own))), own)
+        for parameter in parameters_by_scale[group["scale"]]:
+            if (mapping := parameter._hp_mapping) is None:
+                continue
+            in_matrix, in_own = (
+                slice(address.start, address.start + address.numel)
+                for address in (mapping.lp_fragment_address, mapping.hp_fragment_address)
+            )
+            start = distributed.get_rank() * len(own) + in_own.start - in_matrix.start
+            yield flat[start : start + parameter.numel()].view_as(parameter), in_matrix, in_own
+
+    return matrices
