@@ -8,7 +8,7 @@ from pathlib import Path
 from measuring import measure
 from small_campaign import mixture_of
 
-from manyt5.campaign.stages import pending_stages
+from manyt5.campaign.pending import pending_stages
 from manyt5.worker.stages import run_cpu_stage
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -10,7 +10,8 @@ import yaml
 from manyt5.campaign.assets import create_campaign
 from manyt5.campaign.campaign import load_campaign
 from manyt5.campaign.config import CONFIG_FILE
-from manyt5.campaign.stages import Graph, ModelStages, pending_stages
+from manyt5.campaign.pending import pending_stages
+from manyt5.campaign.stages import Graph, ModelStages
 from manyt5.campaign.table import TABLE_FILE
 from manyt5.data.encoding import token_type
 from manyt5.data.token_store import TOKENS_PER_FILE, TokenWriter

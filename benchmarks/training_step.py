@@ -19,7 +19,7 @@ from torch.distributed._tools.mem_tracker import MemTracker
 from whole_loop import new_trainer, only_rank
 
 from manyt5.model.initialisation import new_model, random_weights, weight_scale
-from manyt5.release.hf_config import config_files
+from manyt5.recipe.hf_config import config_files
 from manyt5.training.optimisers import new_optimiser, set_rate
 
 SHAPE = "{d_model: 256, d_ff: 1024, heads: 4, d_kv: 64, encoder_layers: 3, decoder_layers: 3}"
@@ -104,10 +104,10 @@ def compare_speed(trainer: Any, baseline: Baseline, steps: int) -> None:
         ours.append(seconds_of(partial(trainer.take_step, step)))
         theirs.append(seconds_of(baseline.step))
     ours, theirs, in_engine = (each[WARM_UP_STEPS:] for each in (ours, theirs, in_engine))
-    tokens = baseline.batch[0].numel()
+    tokens = baseline.batch[0].numel() * steps
     ratios = sorted(b / a for a, b in zip(ours, theirs, strict=True))
     print(
-        f"tokens/s: ours {tokens * steps / sum(ours):,.0f}, baseline {tokens * steps / sum(theirs):,.0f}: "
+        f"tokens/s: ours {tokens / sum(ours):,.0f}, baseline {tokens / sum(theirs):,.0f}: "
         f"{sum(theirs) / sum(ours):.2f} times (step by step {ratios[0]:.2f} to {ratios[-1]:.2f})"
     )
     # The loader works during the step, but counts here as if it did not.

@@ -80,7 +80,7 @@ def test_no_edit_of_another_model_disturbs_a_started_one(campaign):
     assert not started("one")
 
     table("aaa\tyes\tone,two", "bbb\tyes\tone", "ccc\tno\ttwo")
-    assert not started("bbb", "two")
+    assert {path.parts[:2] for path in started("bbb", "two")} == {("models", "two")}
     assert [list(campaign.plan()[m]["languages"]) for m in ("one", "two")] == [
         ["aaa", "bbb"],
         ["aaa", "ccc"],

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from manyt5.campaign.errors import UserError
-from manyt5.release import export, hf_config
+from manyt5.recipe import hf_config
+from manyt5.release import pretrained
 from manyt5.release.hf_tokenizer import tokenizer_files
 from support import text
 
@@ -133,7 +134,7 @@ def test_an_export_whose_logits_differ_fails_and_leaves_no_model(trained, campai
     shutil.copytree(trained.folder, campaign.folder, dirs_exist_ok=True)
     folder = campaign.results / "models" / MODEL / "hf"
     shutil.rmtree(folder)
-    monkeypatch.setattr(export, "config_files", with_relu)
+    monkeypatch.setattr(pretrained, "config_files", with_relu)
     with chdir(campaign.folder), pytest.raises(UserError, match="other logits"):
         campaign.run_stages("export")
     assert not (folder / "model.safetensors").exists()

@@ -14,8 +14,9 @@ import yaml
 from manyt5.campaign.assets import create_campaign
 from manyt5.campaign.campaign import load_campaign
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
+from manyt5.campaign.pending import pending_stages
 from manyt5.campaign.settings import overlay
-from manyt5.campaign.stages import Graph, pending_stages
+from manyt5.campaign.stages import Graph
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.plan import make_plan
 from manyt5.worker.stages import run_cpu_stage
@@ -167,7 +168,7 @@ class Campaign:
     def run_stages(self, *rules, cores=1):
         """The pending CPU stages of these rules, in this process."""
         with chdir(self.folder):
-            for stage in pending_stages(Graph(self.load()).exports):
+            for stage in pending_stages(Graph(self.load()).goals):
                 if stage.spec.rule in (rules or ("fetch", "shard", "tokenizer", "tokenize")):
                     run_cpu_stage(stage.spec, cores)
         return self

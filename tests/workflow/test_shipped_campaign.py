@@ -51,7 +51,8 @@ def test_the_dry_run_shows_every_job_with_real_resources(shipped):
     for rule in ("shard", "tokenize"):
         small, large = (
             re.search(
-                rf"rule {rule}:\n(?: .*\n)*? .*wildcards: (?:model={code}, )?language={code}\n.*cpus_per_task=(\d+)",
+                rf"rule {rule}:\n(?: .*\n)*? .*wildcards: (?:model={code}, )?language={code}\n"
+                r".*cpus_per_task=(\d+)",
                 output,
             )[1]
             for code in ("fao_Latn", "eng_Latn")

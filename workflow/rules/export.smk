@@ -1,5 +1,5 @@
 rule export:
-    """Write a stock Hugging Face T5, and prove that it gives the trained model's logits."""
+    """Write a stock Hugging Face model, and prove that it gives the trained model's logits."""
     input:
         pending=RULES.upstream("export"),
     output:

@@ -6,6 +6,8 @@ rule train:
         manifest=RESULTS.root / "models/{model}/train/manifest.json",
     log:
         RESULTS.latest_log("train", "{model}"),
+    wildcard_constraints:
+        model=RULES.pattern("model", "train"),
     threads: RULES.threads("train")
     resources:
         **RULES.resources("train"),

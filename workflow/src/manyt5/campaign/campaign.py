@@ -8,9 +8,12 @@ from typing import Any
 
 from manyt5.campaign.config import CONFIG_FILE, Config, read_config
 from manyt5.campaign.corpus import Corpus, find_corpus
+from manyt5.campaign.deepspeed_file import settle_with_deepspeed
 from manyt5.campaign.errors import Problems, suggestion
+from manyt5.campaign.finetunes import Finetune, read_finetune
 from manyt5.campaign.given_tokenizer import GivenTokenizer, with_given_parts
 from manyt5.campaign.hardware import Hardware, find_hardware
+from manyt5.campaign.later_settings import TuningSettings
 from manyt5.campaign.layouts import resolve_layout
 from manyt5.campaign.paths import Results
 from manyt5.campaign.records import Record, started_trainings
@@ -42,6 +45,7 @@ class Model:
     languages: tuple[str, ...]
     settings: ModelSettings
     given_tokenizer: GivenTokenizer | None
+    deepspeed_extras: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Campaign:
     started: Mapping[str, Record]
     languages: dict[str, Language] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)
+    finetunes: dict[str, Finetune] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -63,11 +68,19 @@ class Campaign:
     def title(self, model: str) -> str:
         return self.languages[model].row.name if model in self.languages else model
 
+    def extended_steps(self, model: str) -> int:
+        """0 if it was never extended. An extension holds also when its setting is removed."""
+        run = self.started[model].settled["run"] if model in self.started else {}
+        asked = self.models[model].settings.extend_to_steps if model in self.models else None
+        return max(asked or 0, run["steps"] if run.get("earlier_ends") else 0)
+
     def built_in_defaults(self, model: str) -> dict[str, Any]:
         """A started training keeps the defaults of its first start, whatever an upgrade brings."""
         if model in self.started:
             return dict(self.started[model].settled["built_in_defaults"])
-        return Defaults().model_dump(mode="json")
+        return (TuningSettings() if model in self.config.finetunes else Defaults()).model_dump(
+            mode="json"
+        )
 
 
 def load_campaign(
@@ -95,8 +108,10 @@ def load_campaign(
     def add_model(name: str, place: str, languages: list[str], own: Mapping[str, Any]) -> None:
         with problems.collecting(place):
             layers = (campaign.built_in_defaults(name), config.defaults, own, what_if)
-            settings, given = with_given_parts(settle(ModelSettings, *layers), started.get(name))
-            campaign.models[name] = Model(name, place, tuple(sorted(languages)), settings, given)
+            settings, extras = settle_with_deepspeed(ModelSettings, campaign.hardware, *layers)
+            settings, given = with_given_parts(settings, started.get(name))
+            members = tuple(sorted(languages))
+            campaign.models[name] = Model(name, place, members, settings, given, extras)
             check_recipe(settings)
             if not (name in started and started[name].manifest):
                 precision = precision_on(campaign.hardware, settings)
@@ -111,14 +126,33 @@ def load_campaign(
             add_model(name, f"{CONFIG_FILE} (mixture {name})", members, config.mixtures[name])
         else:
             campaign.warnings.append(f"no row of {TABLE_FILE} names the mixture {name!r}")
+    for name, own in config.finetunes.items():
+        with problems.collecting(place := f"{CONFIG_FILE} (finetune {name})"):
+            built_in = campaign.built_in_defaults(name)
+            campaign.finetunes[name] = read_finetune(place, campaign.hardware, built_in, own)
+    _check_names(campaign, problems)
     problems.raise_if_any()
     return campaign
 
 
+def _check_names(campaign: Campaign, problems: Problems) -> None:
+    """All of them name folders under `models`."""
+    config = campaign.config
+    taken = {name.lower() for name in [*campaign.languages, *config.mixtures]}
+    for name in [*config.finetunes, *config.baselines]:
+        if name.lower() in taken:
+            problems.add(f"{CONFIG_FILE}: two models are named {name!r}; rename one of them")
+        taken.add(name.lower())
+    for name, baseline in config.baselines.items():
+        for code in set(baseline.languages) - campaign.languages.keys():
+            problems.add(
+                f"{CONFIG_FILE} (baseline {name}): {code} is no row of {TABLE_FILE}; "
+                + suggestion(code, campaign.languages)
+            )
+
+
 def _language(campaign: Campaign, row: Row, what_if: Mapping[str, Any]) -> Language:
-    readers = [
-        name for name, record in campaign.started.items() if row.language in record.identity["text"]
-    ]
+    readers = [name for name, record in campaign.started.items() if row.language in record.texts]
     built_in = campaign.built_in_defaults(readers[0]) if readers else {}
     settings = settle(TextSettings, built_in, campaign.config.defaults, row.settings, what_if)
     root = campaign.config.corpus

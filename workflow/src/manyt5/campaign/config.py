@@ -7,19 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from manyt5.campaign.errors import Problems
-from manyt5.campaign.names import safe_name
+from manyt5.campaign.later_settings import (
+    Baseline,
+    Baselines,
+    EvaluationSettings,
+    FinetuneSettings,
+    Name,
+)
 from manyt5.campaign.settings import Defaults, ModelSettings, overlay
 from manyt5.campaign.site import Site
 from manyt5.campaign.validation import checked
-from manyt5.campaign.values import Maybe, Real, Strict, Whole
+from manyt5.campaign.values import EmptyIfNull, Maybe, Real, Strict, Whole
 from manyt5.campaign.yaml_files import Source, read_yaml
 
 CONFIG_FILE = Path("config/config.yaml")
-_EmptyIfNull = BeforeValidator(lambda value: {} if value is None else value)
-_MixtureName = Annotated[str, AfterValidator(safe_name)]
 
 
 def _without_patterns(path: str) -> str:
@@ -36,11 +40,14 @@ class _ConfigFile(Strict):
     results: Annotated[str, Field(min_length=1), AfterValidator(_without_patterns)] = "results"
     seed: Annotated[Whole, Field(lt=2**32)] = 1
     budget_gpu_hours: Maybe[Real] = None
-    defaults: Annotated[Defaults, _EmptyIfNull] = Defaults()
-    mixtures: Annotated[
-        dict[_MixtureName, Annotated[ModelSettings, _EmptyIfNull]], _EmptyIfNull
-    ] = Field(default={})
-    site: Annotated[Site, _EmptyIfNull] = Site()
+    defaults: Annotated[Defaults, EmptyIfNull] = Defaults()
+    mixtures: Annotated[dict[Name, Annotated[ModelSettings, EmptyIfNull]], EmptyIfNull] = Field(
+        default={}
+    )
+    finetunes: Annotated[dict[Name, FinetuneSettings], EmptyIfNull] = Field(default={})
+    evaluation: Annotated[EvaluationSettings, EmptyIfNull] = EvaluationSettings()
+    baselines: Baselines = Field(default={})
+    site: Annotated[Site, EmptyIfNull] = Site()
 
 
 TOP_LEVEL_KEYS = frozenset(_ConfigFile.model_fields)
@@ -48,7 +55,7 @@ TOP_LEVEL_KEYS = frozenset(_ConfigFile.model_fields)
 
 @dataclass(frozen=True)
 class Config:
-    """`defaults` and `mixtures` hold only the settings that the user gave."""
+    """The mappings hold only the settings that the user gave."""
 
     corpus: str | None
     results: Path
@@ -56,6 +63,10 @@ class Config:
     budget_gpu_hours: float | None
     defaults: Mapping[str, Any]
     mixtures: Mapping[str, Mapping[str, Any]]
+    finetunes: Mapping[str, Mapping[str, Any]]
+    evaluation: EvaluationSettings
+    ner_settings: Mapping[str, Any]
+    baselines: Mapping[str, Baseline]
     site: Site
 
 
@@ -68,25 +79,25 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
             return checked(kind, source.content, source.place)
         return {}
 
-    given: dict[str, Any] = {"site": read(Site, profile / "site.yaml") if profile else {}}
+    unsettled: dict[str, Any] = {"defaults": {}, "mixtures": {}, "finetunes": {}}
+    site = read(Site, profile / "site.yaml") if profile else {}
+    given = unsettled | {"site": site, "evaluation": {}}
+    ner_settings: dict[str, Any] = {}
     for origin in [CONFIG_FILE, *overrides]:
         layer = read(_ConfigFile, origin)
-        mixtures = dict(given.get("mixtures", {}))
-        for name, settings in layer.get("mixtures", {}).items():
-            mixtures[name] = overlay(mixtures.get(name, {}), settings)
-        given = (
-            given
-            | layer
-            | {
-                "defaults": overlay(given.get("defaults", {}), layer.get("defaults", {})),
-                "mixtures": mixtures,
-                "site": _merged(given["site"], layer.get("site", {})),
+        merged = {key: _merged(given[key], layer.get(key, {})) for key in ("site", "evaluation")}
+        merged["defaults"] = overlay(given["defaults"], layer.get("defaults", {}))
+        for key in ("mixtures", "finetunes"):
+            merged[key] = given[key] | {
+                name: overlay(given[key].get(name, {}), settings)
+                for name, settings in layer.get(key, {}).items()
             }
-        )
+        ner_settings = overlay(ner_settings, merged["evaluation"].pop("ner_settings", {}))
+        given = given | layer | merged
     problems.raise_if_any()
 
     given["site"]["account"] = given["site"].get("account") or os.environ.get("SBATCH_ACCOUNT")
-    top = _ConfigFile.model_validate(given | {"defaults": {}, "mixtures": {}})
+    top = _ConfigFile.model_validate(given | unsettled)
     return Config(
         corpus=top.corpus,
         results=Path(os.path.normpath(Path(top.results).expanduser())),
@@ -94,6 +105,10 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
         budget_gpu_hours=top.budget_gpu_hours,
         defaults=given["defaults"],
         mixtures=given["mixtures"],
+        finetunes=given["finetunes"],
+        evaluation=top.evaluation,
+        ner_settings=ner_settings,
+        baselines=top.baselines,
         site=top.site,
     )
 

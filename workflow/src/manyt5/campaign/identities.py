@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from manyt5.campaign.campaign import Campaign, Language, Model
+from manyt5.campaign.finetunes import Finetune
 from manyt5.campaign.records import Identity, Record
-from manyt5.campaign.settings import RecipeSettings
+from manyt5.campaign.settings import RecipeSettings, UpdateSettings
 from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES
 from manyt5.recipe.shapes import NAMED_SHAPES
 
@@ -24,7 +25,7 @@ def text_identity(campaign: Campaign, language: Language) -> Identity:
     used = language.corpus.files_for("train", "validation")
     files = {file.name: file.stored_bytes for file in used}
     for training in campaign.started.values():
-        trained_on = training.identity["text"].get(code, {}).get("corpus", {})
+        trained_on = training.texts.get(code, {}).get("corpus", {})
         if trained_on and files.items() <= trained_on.items():
             files = trained_on  # Purged, wholly or in part.
     if not files and (record := Record.read(campaign.results.text(code))):
@@ -44,6 +45,19 @@ def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) ->
     return {**_set_values(recipe), "seed": seed, "text": text}
 
 
+def finetune_identity(
+    finetune: Finetune, base: Identity, seed: int, started: Record | None
+) -> Identity:
+    keys = {*UpdateSettings.model_fields, "target_length", "dropout"}
+    tasks = {name: task.identity for name, task in finetune.tasks.items()}
+    for name, saved in started.identity.get("tasks", {}).items() if started else ():
+        for split in ("train", "validation") if name in tasks else ():
+            if tasks[name][split] and all(size is None for _, size in tasks[name][split]):
+                tasks[name][split] = saved[split]  # The training has its own copy.
+    recipe = _set_values(finetune.settings.model_dump(mode="json", include=keys))
+    return {**recipe, **base, "seed": seed, "tasks": tasks}
+
+
 def forbidden_changes(
     campaign: Campaign, texts: Mapping[str, Identity], trainings: Mapping[str, Identity]
 ) -> list[str]:
@@ -52,7 +66,7 @@ def forbidden_changes(
         saved = record.identity
         if name in trainings:
             changes = list(_changes(saved, trainings[name]))
-        elif not record.manifest:
+        elif record.texts and not record.manifest:
             # Its row is gone, but its job may still be running on the shared shards.
             still_used = {code: texts.get(code, text) for code, text in saved["text"].items()}
             changes = list(_changes(saved, saved | {"text": still_used}))
@@ -60,7 +74,7 @@ def forbidden_changes(
             continue
         if changes:
             is_longer = changes[0].startswith(("steps ", "train_tokens ", "epochs "))
-            can_extend = is_longer and saved["schedule"] in EXTENSIBLE_SCHEDULES
+            can_extend = is_longer and record.texts and saved["schedule"] in EXTENSIBLE_SCHEDULES
             problems.append(
                 f"{name} has {'finished' if record.manifest else 'started'} training, and since "
                 f"then {'; '.join(changes[:5])}. Undo that to keep the model, or run "
@@ -75,7 +89,11 @@ def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[s
         old, new = saved.get(key), current.get(key)
         if old == new:
             continue
-        if key == "text":
+        if key == "tasks" and old and new:
+            yield from _membership_changes(old, new, "the task {}")
+            for task in sorted(old.keys() & new.keys()):
+                yield from _changes(old[task], new[task], f" of the task {task}")
+        elif key == "text" and old and new:
             yield from _membership_changes(saved[key], current[key], "the language {}")
             for code in sorted(saved[key].keys() & current[key].keys()):
                 yield from _changes(saved[key][code], current[key][code], f" of {code}")

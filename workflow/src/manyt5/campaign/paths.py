@@ -12,6 +12,7 @@ CHECKPOINTS = "checkpoints"
 PROGRESS = "progress.json"
 SHARD_FILES = "train-*.zst"
 UNIT_NOTES = "unit-*.json"
+SCORE_PARTS = "part-*.json"
 LOCK = ".lock"
 CANCELLED = "cancelled"
 
@@ -38,6 +39,16 @@ class Results:
 
     def export(self, model: str) -> Path:
         return self.models / model / "hf"
+
+    def ner(self, model: str, language: str) -> Path:
+        return self.models / model / "ner" / language
+
+    def evaluation(self, model: str) -> Path:
+        return self.models / model / "evaluation"
+
+    @property
+    def score_table(self) -> Path:
+        return self.root / "scores.tsv"
 
     def scores(self, model: str) -> Path:
         return self.models / model / "scores.json"

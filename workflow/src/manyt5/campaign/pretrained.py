@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from manyt5.campaign.errors import UserError
-from manyt5.campaign.paths import Results
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", re.ASCII)
 
@@ -32,10 +31,6 @@ class Pretrained:
     @property
     def label(self) -> str:
         return re.sub(r"[^\w.-]", "--", self.name)
-
-    def folder(self, results: Results) -> Path:
-        """Where jobs find it; they may have no network."""
-        return results.pretrained(self.label) if self.on_hub else self.path
 
     def small_file(self, name: str) -> Path:
         """One that the plan needs, long before the weights are fetched."""

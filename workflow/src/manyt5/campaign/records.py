@@ -47,6 +47,12 @@ class Record(BaseModel):
         content = read_json(folder / RECORD)
         return None if content is None else cls.model_validate(content)
 
+    @property
+    def texts(self) -> dict[str, Identity]:
+        """The shards that a training reads. A fine-tune has none."""
+        texts: dict[str, Identity] = self.identity.get("text", {})
+        return texts
+
     def write(self, folder: Path) -> None:
         write_json(folder / RECORD, self.model_dump(mode="json"))
 

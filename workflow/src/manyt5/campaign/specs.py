@@ -10,15 +10,18 @@ from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_json
 from manyt5.campaign.given_tokenizer import GivenTokenizer
 from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.later_settings import EvaluationSettings, TuningSettings
 from manyt5.campaign.paths import MANIFEST, Results
 from manyt5.campaign.records import Identity, Record, fingerprint
 from manyt5.campaign.settings import ModelSettings, TextSettings, TrainingSettings
 from manyt5.campaign.shares import Mix
+from manyt5.campaign.tasks import Task
 from manyt5.campaign.values import Strict
 from manyt5.recipe.layout import Layout
 
 # SentencePiece's result depends on its thread count, so that is fixed whatever the machine.
 TOKENIZER_THREADS = 8
+RANK_RULES = ("train", "finetune", "ner", "pilot")
 
 
 class _Spec(Strict):
@@ -35,7 +38,7 @@ class _Spec(Strict):
 
     @property
     def wildcards(self) -> dict[str, str]:
-        return {key: value for key, value in self if key in ("model", "language")}
+        return {key: value for key, value in self if key in ("model", "language") and value}
 
     @property
     def label(self) -> str:
@@ -141,6 +144,7 @@ class RankSpec(_Spec):
 
 class TrainingSpec(RankSpec):
     settings: TrainingSettings
+    built_in_defaults: dict[str, Any]
 
     def own_record(self) -> Record | None:
         record = Record.read(self.folder)
@@ -155,7 +159,6 @@ class TrainingSpec(RankSpec):
 class TrainSpec(TrainingSpec):
     rule: Literal["train"] = "train"
     settings: ModelSettings
-    built_in_defaults: dict[str, Any]
     tokenizer_fingerprint: str
     token_fingerprints: dict[str, str]
     first_weights: Path | None
@@ -169,6 +172,22 @@ class TrainSpec(TrainingSpec):
         manifest = super().finished_manifest()
         is_short = manifest and manifest["steps"] < (self.settings.extend_to_steps or 0)
         return None if is_short else manifest
+
+
+class FinetuneSpec(TrainingSpec):
+    """With a language, it is the fine-tune behind a model's score for named entities."""
+
+    rule: Literal["finetune", "ner"]
+    language: str | None
+    settings: TuningSettings
+    base_folder: Path
+    tasks: dict[str, Task]
+
+    @property
+    def folder(self) -> Path:
+        if self.language:
+            return self.results.ner(self.model, self.language)
+        return self.results.train(self.model)
 
 
 class PilotSpec(RankSpec):
@@ -203,8 +222,29 @@ class ExportSpec(_Spec):
         return manifest if manifest and manifest["step"] >= self.least_step else None
 
 
-CpuSpec = FetchSpec | ShardSpec | TokenizerSpec | TokenizeSpec | ExportSpec
-Spec = CpuSpec | TrainSpec | PilotSpec
+class EvaluateSpec(_Spec):
+    rule: Literal["evaluate"] = "evaluate"
+    model: str
+    model_folder: Path
+    settings: EvaluationSettings
+    # By language.
+    text_fingerprints: dict[str, str]
+    minimal_pairs: dict[str, Path]
+    # The folders and fingerprints of the fine-tunes whose manifests hold scores.
+    finetunes: dict[Path, str]
+    # By task and language, why there is no score.
+    no_data: dict[str, dict[str, str]]
+
+    @property
+    def folder(self) -> Path:
+        return self.results.evaluation(self.model)
+
+    def finished_manifest(self) -> dict[str, Any] | None:
+        return super().finished_manifest() if self.results.scores(self.model).exists() else None
+
+
+CpuSpec = FetchSpec | ShardSpec | TokenizerSpec | TokenizeSpec | ExportSpec | EvaluateSpec
+Spec = CpuSpec | TrainSpec | FinetuneSpec | PilotSpec
 AnySpec = Spec | RankSpec
 
 

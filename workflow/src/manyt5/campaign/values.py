@@ -97,3 +97,4 @@ Keyword = BeforeValidator(
 Maybe = Annotated[_T | None, _unset_if("null", "none", "~", "")]
 Auto = Annotated[_T | None, _unset_if("auto", "null", "none")]
 Listed = Annotated[list[_T], BeforeValidator(_listed)]
+EmptyIfNull = BeforeValidator(lambda value: {} if value is None else value)

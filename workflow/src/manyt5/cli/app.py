@@ -16,7 +16,7 @@ from manyt5.campaign.errors import UserError
 from manyt5.campaign.paths import Results
 from manyt5.campaign.profiles import find_profile
 from manyt5.campaign.progress import tolerate_any_locale
-from manyt5.campaign.stages import Graph, pending_stages
+from manyt5.campaign.stages import Graph
 from manyt5.reporting.forecast import Forecast
 from snakemake_executor_plugin_submitit.slurm import NoAnswerError
 
@@ -136,7 +136,7 @@ def status(
 
 @app.command()
 def report(profile: Profile = None, config_files: ConfigFiles = None) -> None:
-    """Write results/report.html."""
+    """Write results/report.html and results/scores.tsv."""
     from manyt5.reporting.report import write_report
     from manyt5.workflow.observation import observe
 
@@ -180,7 +180,7 @@ def submit(
 
     forecast = _forecast(profile, config_files)
     forecast.graph.refuse_changes_under_trainings()
-    pending = [stage.spec for stage in pending_stages(forecast.graph.exports) if not stage.manifest]
+    pending = forecast.graph.unfinished
     # Snakemake's arguments may narrow the run down; the controller checks that for itself.
     found = (
         account_problems(forecast.site) if arguments else problems_before_running(pending, forecast)

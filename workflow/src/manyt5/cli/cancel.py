@@ -4,6 +4,7 @@ import time
 
 from manyt5.campaign.files import write_atomically
 from manyt5.campaign.paths import CANCELLED, Results
+from manyt5.campaign.specs import TrainingSpec
 from manyt5.cli.submit import queued_controller
 from manyt5.workflow.known_jobs import check_model_name, in_slurm, known_jobs
 from snakemake_executor_plugin_submitit import slurm
@@ -28,7 +29,8 @@ def cancel(results: Results, model: str | None, waits: bool) -> None:
         queued = in_slurm(jobs)
         for job in jobs:
             entry = queued.get(job.title)
-            if entry and (job.spec.rule != "train" or entry.state not in ("RUNNING", "COMPLETING")):
+            can_save = isinstance(job.spec, TrainingSpec)
+            if entry and not (can_save and entry.state in ("RUNNING", "COMPLETING")):
                 slurm.ask("scancel", entry.id)
         active = {job.title for job in jobs if job.title in queued or job.holds_its_folder}
         for title in sorted(active - announced):

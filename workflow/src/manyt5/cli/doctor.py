@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from manyt5.campaign.site import Site
 from manyt5.campaign.specs import Spec
-from manyt5.campaign.stages import pending_stages
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import limit_problems, resources_of
 from manyt5.workflow import preflight
@@ -15,7 +14,7 @@ from snakemake_executor_plugin_submitit import slurm
 def doctor(forecast: Forecast) -> bool:
     """Prints each check. True if all pass."""
     site = forecast.site
-    specs = [s.spec for s in pending_stages(forecast.graph.exports) if not s.manifest]
+    specs = forecast.graph.unfinished
     checks: dict[str, Callable[[], Iterable[str]]] = {}
     if site.scheduler == "slurm":
         checks["account"] = lambda: _account_problems(site)

@@ -10,7 +10,7 @@ from manyt5.campaign.failures import read_failure
 from manyt5.campaign.layouts import resolve_layout
 from manyt5.campaign.progress import say
 from manyt5.campaign.specs import PilotSpec
-from manyt5.campaign.stages import rank_job_fields
+from manyt5.campaign.stage_parts import rank_job_fields
 from manyt5.recipe.layout import Layout
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import PILOT_MINUTES, limit_problems

@@ -22,8 +22,9 @@ def retrain(results: Results, model: str) -> None:
         aside = aside.with_name(f"{aside.name}+")
     aside.mkdir(parents=True)
     # The training goes last: whatever a kill leaves behind then still belongs to it.
-    moves = {path: path.name for path in (results.models / model).glob("hf*")}
-    for rule in ("export", "train"):
+    made = ("scores.json", "evaluation", "ner", "hf*")
+    moves = {path: path.name for name in made for path in (results.models / model).glob(name)}
+    for rule in ("evaluate", "export", "finetune", "train"):
         moves[results.job_folder(rule, model)] = f"{rule}-job"
         moves[results.log(rule, model)] = f"{rule}.log"
     moves[results.train(model)] = "train"

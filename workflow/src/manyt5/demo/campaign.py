@@ -12,7 +12,7 @@ from manyt5.campaign.files import write_atomically
 from manyt5.campaign.table import TABLE_FILE
 from manyt5.demo.grammars import GRAMMARS, Grammar
 
-_DOCUMENTS = 4_000
+_DOCUMENTS, _MINIMAL_PAIRS = 4_000, 200
 _CONFIG = """\
 # The demo: tiny models on synthetic text from toy grammars.
 corpus: synthetic-corpus
@@ -26,6 +26,9 @@ defaults:
   learning_rate: 0.03
   validate_every_steps: 150
   validation_sequences: 256
+evaluation:
+  multiblimp: synthetic-pairs
+  passage_characters: 150
 site:
   accelerator: cpu
   cores_per_device: 1
@@ -43,6 +46,14 @@ def _corpus_file(grammar: Grammar) -> bytes:
     return zstandard.compress("\n".join([*lines, ""]).encode())
 
 
+def _pairs_file(grammar: Grammar) -> bytes:
+    """In MultiBLiMP's format."""
+    generator = random.Random(f"pairs of {grammar.name}")
+    sentences = (grammar.sentence(generator) for _ in range(_MINIMAL_PAIRS))
+    rows = [f"{each}\t{each.ungrammatical}\tsynthetic agreement\n" for each in sentences]
+    return "".join(["sen\twrong_sen\tphenomenon\n", *rows]).encode()
+
+
 def write_demo_campaign(folder: Path) -> None:
     """Does nothing if the folder holds the demo already."""
     corpus = folder / "synthetic-corpus"
@@ -55,3 +66,6 @@ def write_demo_campaign(folder: Path) -> None:
     for code, path in files.items():
         if not path.exists():
             write_atomically(path, _corpus_file(GRAMMARS[code]))
+        write_atomically(
+            folder / "synthetic-pairs" / code / "data.tsv", _pairs_file(GRAMMARS[code])
+        )

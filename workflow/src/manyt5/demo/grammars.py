@@ -10,9 +10,16 @@ class Sentence:
     # Where the last word that agrees with the subject stands, and all that may stand there.
     agreeing_position: int
     agreeing_words: list[str]
+    # The same word in a form that does not agree.
+    wrong_word: str
 
     def __str__(self) -> str:
         return " ".join(self.words)
+
+    @property
+    def ungrammatical(self) -> str:
+        position = self.agreeing_position
+        return " ".join([*self.words[:position], self.wrong_word, *self.words[position + 1 :]])
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,9 @@ class Grammar:
         agreeing = [position for position, slot in enumerate(slots) if len(slot[0]) > 1]
         form = generator.randrange(len(slots[agreeing[0]][0]))
         options = [[choice[form % len(choice)] for choice in slot] for slot in slots]
-        words = [generator.choice(words) for words in options]
-        return Sentence(words, agreeing[-1], options[agreeing[-1]])
+        words, last = [generator.choice(words) for words in options], agreeing[-1]
+        forms = slots[last][options[last].index(words[last])]
+        return Sentence(words, last, options[last], forms[(form + 1) % len(forms)])
 
 
 GRAMMARS = {

@@ -1,6 +1,7 @@
 """Runs the demo's campaign, and lets each exported model fill in blanks."""
 
 import importlib.util
+import json
 import random
 import subprocess
 import sys
@@ -24,8 +25,15 @@ def run_demo(folder: Path) -> None:
     command = [sys.executable, "-m", "snakemake", "--profile", "profiles/local", "--quiet"]
     if subprocess.call(command, cwd=folder):
         raise UserError(f"the demo's campaign failed; its logs are in {folder}/results/logs")
+    results = Results(folder / "results")
     for code, grammar in GRAMMARS.items():
-        _show_blanks(Results(folder / "results").export(code), grammar)
+        _show_blanks(results.export(code), grammar)
+        pairs = json.loads(results.scores(code).read_bytes())["multiblimp"][code]
+        print(
+            f"  It prefers the grammatical sentence in {pairs['accuracy']:.0%} of {pairs['pairs']} "
+            "synthetic minimal pairs; chance is 50%"
+        )
+    print(f"\nThe report is {results.report}")
 
 
 def _show_blanks(export: Path, grammar: Grammar) -> None:

@@ -1,5 +1,6 @@
-"""Rough figures for web text in each script, for use until a tokenizer has measured them."""
+"""Facts about scripts. The figures are rough, for web text, until a tokenizer measures them."""
 
+import re
 from typing import NamedTuple
 
 
@@ -18,3 +19,14 @@ _OTHER_SCRIPTS = Script(2.6, 4.0)
 
 def script_of(language: str) -> Script:
     return _SCRIPTS.get(language.partition("_")[2] or "Latn", _OTHER_SCRIPTS)
+
+
+# Thai, Lao, Tibetan, Myanmar and Khmer; Chinese and Japanese, with their punctuation.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff9f\U00020000-\U0003ffff]"
+)
+
+
+def is_unspaced(character: str) -> bool:
+    """Whether its script writes no spaces between words."""
+    return bool(_UNSPACED.match(character))

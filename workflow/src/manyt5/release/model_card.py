@@ -1,26 +1,143 @@
 """The README of an exported model."""
 
-import html
 import json
 import re
-from collections.abc import Mapping
 
 from manyt5 import __version__
+from manyt5.campaign.history import read_metrics, series
+from manyt5.campaign.later_settings import TuningSettings
 from manyt5.campaign.records import Record
 from manyt5.campaign.runs import Run, raw_tokens_per_step
-from manyt5.campaign.settings import RecipeSettings
+from manyt5.campaign.settings import RecipeSettings, UpdateSettings, settle
+from manyt5.campaign.specs import ExportSpec
+from manyt5.release.markdown import as_text, table
 
-USAGE = """\
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+_USAGE = """\
+## Use
+
+With `folder` set to this model's folder:
+
+```python
+from transformers import {kind}, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained(folder)
-model = AutoModelForSeq2SeqLM.from_pretrained(folder)
-inputs = tokenizer("Put <extra_id_0> where words are missing.", return_tensors="pt")
-print(tokenizer.decode(model.generate(**inputs, max_new_tokens=8)[0]))"""
+model = {kind}.from_pretrained(folder)
+inputs = tokenizer({text}, return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs, max_new_tokens=16)[0]))
+```
+
+Pass `split_special_tokens=True` for raw text in which `</s>` or `<extra_id_0>` is only text."""
 
 
-def _as_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]|#!])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
+def _usage(text: str, is_causal: bool = False) -> str:
+    kind = "AutoModelForCausalLM" if is_causal else "AutoModelForSeq2SeqLM"
+    return _USAGE.format(kind=kind, text=repr(text).replace("`", r"\x60"))
+
+
+def pretrained_card(spec: ExportSpec, training: Record, settings: RecipeSettings, step: int) -> str:
+    run, shape = Run.model_validate(training.settled["run"]), settings.model
+    languages = [
+        [
+            f"{as_text(spec.language_names.get(code, code))} (`{code}`)",
+            f"{run.shares[code]:.2%}",
+            f"{tokens:,}",
+            f"{step * raw_tokens_per_step(settings) * run.shares[code] / tokens:,.2f}",
+        ]
+        for code, tokens in training.settled["text_tokens"].items()
+    ]
+    given = settings.given_tokenizer
+    facts = {
+        "Weights": f"{shape.parameters(run.vocab_size):,}",
+        "Shape": ", ".join(f"`{key}` {value}" for key, value in vars(shape).items()),
+        "First weights": as_text(settings.init_from or "random"),
+        "Vocabulary": f"{run.vocab_size:,} SentencePiece unigram pieces, "
+        + (f"from {as_text(given)}" if given else "with byte fallback"),
+        "Objective": _objective_text(settings),
+    }
+    codes = sorted({code.split("_")[0] for code in run.shares})
+    return f"""\
+---
+library_name: transformers
+language: {json.dumps([code for code in codes if re.fullmatch("[a-z]{2,3}", code)])}
+tags: [t5, manyt5]
+---
+
+# {as_text(spec.model)}
+
+A T5 model, pre-trained with manyt5 {__version__} to fill in hidden text. Fine-tune it before using
+it for anything else. It can repeat whatever its text holds, errors and bias included.
+
+{_usage("Put <extra_id_0> where words are missing.")}
+
+## Text
+
+{table(["Language", "Share", "Tokens of text", "Epochs"], languages)}
+
+{_training_section(spec, training, settings, step, facts)}
+"""
+
+
+def finetuned_card(spec: ExportSpec, training: Record, step: int) -> str:
+    settled, settings = training.settled, settle(TuningSettings, training.identity)
+    cue = "\n" if settled["is_causal"] else ""
+    tasks = training.identity["tasks"]
+    prompts = {
+        n: task.get("template", f"{{{task['input_field']}}}{cue}") for n, task in tasks.items()
+    }
+    rows = [
+        [
+            as_text(name),
+            as_text(", ".join(file for file, _ in task["train"])),
+            f"{settled['examples']['train'][name]:,}",
+            f"{settled['run']['shares'][name]:.1%}",
+            as_text(json.dumps(prompts[name], ensure_ascii=False)),
+        ]
+        for name, task in tasks.items()
+    ]
+    counts = settled["truncation"]["train"]
+    facts = {
+        "Truncated": f"{counts['inputs_truncated']:,} inputs, and {counts['targets_truncated']:,} "
+        f"targets at {settings.target_length} tokens"
+    }
+    return f"""\
+---
+library_name: transformers
+tags: [manyt5]
+---
+
+# {as_text(spec.model)}
+
+{as_text(training.identity["base"])}, fine-tuned with manyt5 {__version__}. In a prompt, put your
+text in the place of each `{{field}}`.
+
+{_usage(next(iter(prompts.values())), settled["is_causal"])}
+
+## Data
+
+{table(["Task", "Files", "Examples", "Share", "Prompt"], rows)}
+
+{_training_section(spec, training, settings, step, facts)}
+"""
+
+
+def _training_section(
+    spec: ExportSpec, training: Record, settings: UpdateSettings, step: int, own: dict[str, str]
+) -> str:
+    run = Run.model_validate(training.settled["run"])
+    rate = "a relative rate" if training.texts else "a rate"
+    facts = own | {
+        "Steps": f"{step:,} of {run.steps:,}, each of {run.sequences_per_step:,} sequences of up "
+        f"to {settings.input_length} tokens",
+        "Optimiser": f"{settings.optimiser} at {rate} of {settings.learning_rate:g}, on the "
+        f"{settings.schedule} schedule, in {run.precision}",
+    }
+    losses = dict(series(read_metrics(spec.results.train(spec.model)), "validation_loss"))
+    if step in losses:
+        facts["Validation loss"] = f"{losses[step]:.3f} nats per target token"
+    if training.manifest:
+        hours, accelerator = training.manifest["device_hours"], training.manifest["accelerator"]
+        facts["Compute"] = f"{hours:,.2f} device-hours ({accelerator})"
+    return "## Training\n\n" + table(["", ""], facts.items())
 
 
 def _objective_text(settings: RecipeSettings) -> str:
@@ -32,77 +149,3 @@ def _objective_text(settings: RecipeSettings) -> str:
         text = "prefix language modelling" if part.kind == "prefix_lm" else text
         parts.append(text if share == 1 else f"{text} ({share:.0%} of the examples)")
     return "; ".join(parts)
-
-
-def model_card(
-    name: str,
-    language_names: Mapping[str, str],
-    training: Record,
-    settings: RecipeSettings,
-    step: int,
-    validation_loss: float | None,
-) -> str:
-    run, shape = Run.model_validate(training.settled["run"]), settings.model
-    tokens_read = step * raw_tokens_per_step(settings)
-    languages = "\n".join(
-        f"| {_as_text(language_names.get(code, code))} (`{code}`) | {run.shares[code]:.2%} | "
-        f"{tokens:,} | {tokens_read * run.shares[code] / tokens:,.2f} |"
-        for code, tokens in training.settled["text_tokens"].items()
-    )
-    facts = {
-        "Weights": f"{shape.parameters(run.vocab_size):,}",
-        "Shape": ", ".join(f"`{key}` {value}" for key, value in vars(shape).items()),
-        "First weights": _as_text(settings.init_from or "random"),
-        "Vocabulary": f"{run.vocab_size:,} SentencePiece unigram pieces, "
-        + (
-            f"from {_as_text(given)}"
-            if (given := settings.given_tokenizer)
-            else "with byte fallback"
-        ),
-        "Objective": _objective_text(settings),
-        "Steps": f"{step:,} of {run.steps:,}, each of {run.sequences_per_step:,} sequences "
-        f"of {settings.input_length} tokens",
-        "Optimiser": f"{settings.optimiser} at a relative rate of {settings.learning_rate:g}, "
-        f"on the {settings.schedule} schedule, in {run.precision}",
-    }
-    if validation_loss is not None:
-        facts["Validation loss"] = f"{validation_loss:.3f} nats per target token"
-    if training.manifest:
-        hours, accelerator = training.manifest["device_hours"], training.manifest["accelerator"]
-        facts["Compute"] = f"{hours:,.2f} device-hours ({accelerator})"
-    table = "\n".join(f"| {key} | {value} |" for key, value in facts.items())
-    codes = sorted({code.split("_")[0] for code in run.shares})
-    return f"""\
----
-library_name: transformers
-language: {json.dumps([code for code in codes if re.fullmatch("[a-z]{2,3}", code)])}
-tags: [t5, manyt5]
----
-
-# {_as_text(name)}
-
-A T5 model, pre-trained with manyt5 {__version__} to fill in hidden spans of text. Fine-tune it
-before using it for anything else. It can repeat whatever its text holds, errors and bias included.
-
-## Use
-
-With `folder` set to this model's folder:
-
-```python
-{USAGE}
-```
-
-Pass `split_special_tokens=True` for raw text in which `</s>` or `<extra_id_0>` is only text.
-
-## Text
-
-| Language | Share | Tokens of text | Epochs |
-|---|--:|--:|--:|
-{languages}
-
-## Training
-
-| | |
-|---|---|
-{table}
-"""

@@ -1,15 +1,18 @@
 """Proves that stock transformers reads an export as the model that was trained."""
 
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 import torch
 import transformers
+from torch import Tensor
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.paths import TOKENIZER_MODEL
-from manyt5.model.t5 import T5
+from manyt5.finetuning.stock_model import load_stock, load_tokenizer
 from manyt5.recipe.vocabulary import EOS_ID, UNKNOWN_ID, sentinel_piece
+from manyt5.release.converted import Logits
 
 # Relative to the largest logit. Rounding gives about 1e-6; a wrong or tied weight about 1.
 _TOLERANCE = 1e-3
@@ -18,19 +21,25 @@ _INPUT_LENGTH, _TARGET_LENGTH = 160, 140
 _AWKWARD_TEXT = "Two  spaces,\na newline, می‌خواهم, 語, \U0001f469‍\U0001f52c and </s>."
 
 
+def stock_logits(stock: Any, inputs: Tensor, targets: Tensor) -> Tensor:
+    labels = {"labels": targets} if stock.config.is_encoder_decoder else {}
+    logits: Tensor = stock(
+        input_ids=inputs, attention_mask=torch.ones_like(inputs), **labels
+    ).logits
+    return logits
+
+
 @torch.no_grad()
-def verify_logits(folder: Path, trained: T5) -> float:
+def verify_logits(folder: Path, trained: Logits) -> float:
     """Gives the largest difference."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    stock = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).eval()
+    stock = load_stock(folder).eval()
     generator = torch.Generator().manual_seed(0)
+    positions = getattr(stock.config, "max_position_embeddings", None) or _INPUT_LENGTH
     inputs, targets = (
-        torch.randint(len(trained.shared.weight), (2, length), generator=generator)
+        torch.randint(stock.config.vocab_size, (2, min(length, positions)), generator=generator)
         for length in (_INPUT_LENGTH, _TARGET_LENGTH)
     )
-    expected = trained.logits(inputs, targets)
-    found = stock(input_ids=inputs, attention_mask=torch.ones_like(inputs), labels=targets).logits
+    expected, found = trained(inputs, targets), stock_logits(stock, inputs, targets)
     difference = float((found - expected).abs().max())
     if not difference <= _TOLERANCE * float(expected.abs().max()):
         raise UserError(
@@ -42,7 +51,7 @@ def verify_logits(folder: Path, trained: T5) -> float:
 
 
 def verify_tokenizer(folder: Path) -> None:
-    stock = transformers.AutoTokenizer.from_pretrained(folder)
+    stock = load_tokenizer(folder)
     original = sentencepiece.SentencePieceProcessor(model_file=str(folder / TOKENIZER_MODEL))
     text = _AWKWARD_TEXT
     if original.piece_to_id("<") == UNKNOWN_ID:

@@ -3,11 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from manyt5.campaign.architectures import similar_shape
 from manyt5.campaign.corpus import work_units
 from manyt5.campaign.hardware import GIB
-from manyt5.campaign.specs import TOKENIZER_THREADS, ShardSpec, TokenizerSpec
+from manyt5.campaign.specs import TOKENIZER_THREADS, EvaluateSpec, ShardSpec, TokenizerSpec
+from manyt5.recipe.flops import training_flops
 from manyt5.reporting.model_forecast import ModelForecast
+from manyt5.reporting.run_forecast import RunForecast
 from manyt5.reporting.text_forecast import TextForecast
 
 _SCAN_SECONDS_PER_STORED_MB = 0.02
@@ -17,6 +21,8 @@ _TOKENIZER_BYTES_PER_CHARACTER = 60
 _TOKENIZE_SECONDS_PER_MB = 0.15
 _SHARD_BYTES_PER_TEXT_BYTE = 0.5
 _GIB_PER_WORKER = 1.0
+_SCORING_FLOPS_PER_CORE_SECOND = 1e10
+_STORED_BYTES_PER_MINIMAL_PAIR = 1_000
 # More cores are asked for only while each still has this much to do.
 _SECONDS_PER_CORE = 600
 
@@ -77,17 +83,36 @@ def tokenize_demand(
     return Demand(cores, 1 + cores * _GIB_PER_WORKER, seconds, disk_bytes, files)
 
 
-def training_disk(model: ModelForecast) -> tuple[float, int]:
-    """Bytes and files at most: the last checkpoints, the best, milestones and one unfinished."""
+def training_demand(model: RunForecast, keeps_checkpoints: bool) -> Demand:
+    """Its disk at most: the last checkpoints, the best, milestones and one unfinished."""
+    if not keeps_checkpoints:
+        return Demand(1, 0, 0, 0, 12)
     milestones = sum(step <= model.run.steps for step in model.settings.milestone_steps)
     checkpoints = model.settings.keep_checkpoints + milestones + 2
     files_per_checkpoint = 3 * math.ceil(model.parameters / 2**26) + 1
-    return checkpoints * 12 * model.parameters, checkpoints * files_per_checkpoint + 8
+    return Demand(
+        1, 0, 0, checkpoints * 12 * model.parameters, checkpoints * files_per_checkpoint + 8
+    )
 
 
-def export_demand(model: ModelForecast, max_cores: int) -> Demand:
+def export_demand(model: RunForecast, max_cores: int) -> Demand:
     """The weights are in memory twice: as ours, and as transformers loads them."""
     weight_bytes = 4 * model.parameters
     cores = min(max_cores, 8, math.ceil(weight_bytes / 5e8))
     seconds = 30 + weight_bytes / 5e7
     return Demand(cores, 4 + 3 * weight_bytes / GIB, seconds * cores, weight_bytes, 10)
+
+
+def evaluation_demand(spec: EvaluateSpec, config: Mapping[str, Any], max_cores: int) -> Demand:
+    """Forward passes only, so a third of training's arithmetic."""
+    shape, vocab_size = similar_shape(config), config.get("vocab_size", 32_128)
+    tokens = spec.settings.passage_characters // 3
+    passages = len(spec.text_fingerprints) * spec.settings.held_out_passages
+    sentences = 2 * sum(spec.identity["pairs"].values()) / _STORED_BYTES_PER_MINIMAL_PAIR
+    flops: float = passages * training_flops(shape, vocab_size, tokens, tokens // 4)
+    flops += sentences * training_flops(shape, vocab_size, 40, 5)
+    seconds = 30 + flops / 3 / _SCORING_FLOPS_PER_CORE_SECOND
+    cores = min(max_cores, math.ceil(seconds / _SECONDS_PER_CORE))
+    weights = shape.parameters(vocab_size) if flops else 0
+    parts = len(spec.text_fingerprints) + len(spec.minimal_pairs)
+    return Demand(cores, 4 + 8 * weights / GIB, seconds, 10**4 * parts, parts + 5)

@@ -1,4 +1,4 @@
-"""What one model's training will read, need and cost."""
+"""What a pre-training will read."""
 
 import math
 from collections.abc import Mapping
@@ -19,56 +19,17 @@ from manyt5.campaign.runs import (
 from manyt5.campaign.settings import ModelSettings
 from manyt5.campaign.stages import ModelStages
 from manyt5.recipe.layout import Layout
-from manyt5.recipe.memory import Workload
 from manyt5.reporting.figures import Basis, Figure, weakest
+from manyt5.reporting.run_forecast import RunForecast
 from manyt5.reporting.speed import Speeds
 from manyt5.reporting.text_forecast import TextForecast
 
 
 @dataclass(frozen=True)
-class ModelForecast:
-    name: str
+class ModelForecast(RunForecast):
     settings: ModelSettings
-    run: Run
-    layout: Layout
-    nodes: int
     text_tokens: Mapping[str, Figure]
-    speed: Figure
-    steps_saved: int
-    # An `auto` micro-batch rests on the memory formula until a pilot or a run has used it.
-    layout_basis: Basis
-    vocabulary_basis: Basis
     shares_basis: Basis
-
-    @property
-    def work(self) -> Workload:
-        return workload(self.settings, self.run.vocab_size, self.run.precision)
-
-    @property
-    def parameters(self) -> int:
-        return self.settings.model.parameters(self.run.vocab_size)
-
-    @property
-    def steps_basis(self) -> Basis:
-        if self.run.steps in (stated_steps(self.settings), self.settings.extend_to_steps):
-            return "given"
-        return weakest(*(tokens.basis for tokens in self.text_tokens.values()))
-
-    @property
-    def input_tokens(self) -> int:
-        return self.run.steps * self.run.sequences_per_step * self.settings.input_length
-
-    @property
-    def device_hours(self) -> float:
-        return self.input_tokens / self.speed.value / 3600
-
-    @property
-    def wall_hours(self) -> float:
-        return self.device_hours / self.layout.devices
-
-    @property
-    def share_left(self) -> float:
-        return 1 - self.steps_saved / self.run.steps
 
     def tokens_read(self, language: str) -> float:
         return self.run.shares[language] * self.run.steps * raw_tokens_per_step(self.settings)
@@ -106,17 +67,23 @@ def forecast_model(
     asked_work = workload(settings, settings.vocab_size, run.precision)
     speed = speeds.of(settings, asked_work, layout.devices, pilot)
     sizes_basis = weakest(*(texts[code].corpus_characters.basis for code in tokens))
+    is_stated = run.steps in (stated_steps(settings), settings.extend_to_steps)
+    steps_basis = "given" if is_stated else weakest(*(each.basis for each in tokens.values()))
     return ModelForecast(
         name=name,
         settings=settings,
         run=run,
         layout=layout,
         nodes=node_count(settings, hardware),
+        work=work,
+        input_tokens=run.steps * run.sequences_per_step * settings.input_length,
+        steps_basis=steps_basis,
+        tokens_basis=steps_basis,
         text_tokens=tokens,
         speed=speed,
         steps_saved=steps_saved,
         layout_basis="measured" if steps_saved or pilot else "assumed",
-        vocabulary_basis="measured" if is_measured else "given",
+        parameters_basis="measured" if is_measured else "given",
         shares_basis="given" if len(tokens) == 1 else "measured" if is_measured else sizes_basis,
     )
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from manyt5.campaign.hardware import GIB
-from manyt5.campaign.specs import Spec, TrainSpec
+from manyt5.campaign.specs import Spec, TrainingSpec
 from manyt5.reporting.figures import Basis, Figure, weakest
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.model_forecast import ModelForecast
 from manyt5.reporting.plan_warnings import campaign_warnings, model_warnings
 from manyt5.reporting.resources import time_limit_segments
+from manyt5.reporting.run_forecast import FinetuneForecast, RunForecast
 from manyt5.reporting.speed import assumption_text
 from manyt5.reporting.units import amount_text, bytes_text
 
@@ -42,7 +43,7 @@ class PendingCost:
 
 
 def pending_cost(specs: Sequence[Spec], forecast: Forecast) -> PendingCost:
-    models = [forecast.models[spec.model] for spec in specs if isinstance(spec, TrainSpec)]
+    models = [forecast.training(spec) for spec in specs if isinstance(spec, TrainingSpec)]
     device_hours = sum(model.device_hours * model.share_left for model in models)
     return PendingCost(
         jobs=len(specs),
@@ -60,38 +61,50 @@ def make_plan(forecast: Forecast) -> dict[str, Any]:
     models = []
     # Shards count once, towards the first model that reads them.
     uncounted = dict(forecast.graph.shards)
-    for name, model in forecast.models.items():
-        shards = [uncounted.pop(code) for code in model.run.shares if code in uncounted]
-        specs = [stage.spec for stage in [*shards, *forecast.graph.models[name].all]]
+    for name, model in forecast.runs.items():
+        languages = model.run.shares if name in forecast.models else []
+        shards = [uncounted.pop(code) for code in languages if code in uncounted]
+        stages = [
+            *shards,
+            *forecast.graph.trained[name].all,
+            forecast.graph.later.evaluations[name],
+        ]
+        specs = [stage.spec for stage in stages]
         models.append(_model_entry(model, specs, forecast))
     total: dict[str, Any] = {key: sum(model[key] for model in models) for key in SUMMED}
     total["basis"] = {key: weakest(*(model["basis"][key] for model in models)) for key in SUMMED}
-    assumes_speed = any(model.speed.basis == "assumed" for model in forecast.models.values())
+    assumes_speed = any(model.speed.basis == "assumed" for model in forecast.runs.values())
+    ner_hours = sum(each.device_hours for each in forecast.ner.values())
+    left = pending_cost(forecast.graph.unfinished, forecast).billed_gpu_hours
     return {
         "site": forecast.campaign.site_name,
         "models": models,
         "total": total,
+        "ner": {
+            "finetunes": len(forecast.ner),
+            "billed_gpu_hours": ner_hours * forecast.billed_per_device_hour,
+        },
         "assumptions": [assumption_text(forecast.campaign.hardware)] if assumes_speed else [],
-        "warnings": list(campaign_warnings(forecast, total["billed_gpu_hours_left"])),
+        "warnings": list(campaign_warnings(forecast, left)),
     }
 
 
-def _model_entry(model: ModelForecast, specs: Sequence[Spec], forecast: Forecast) -> dict[str, Any]:
+def _model_entry(model: RunForecast, specs: Sequence[Spec], forecast: Forecast) -> dict[str, Any]:
     run, layout, site = model.run, model.layout, forecast.site
-    length, time = model.steps_basis, weakest(model.steps_basis, model.speed.basis)
+    time = weakest(model.tokens_basis, model.speed.basis)
     billed = model.device_hours * forecast.billed_per_device_hour
     demands = [forecast.demand(spec) for spec in specs]
     micro_batch = "given" if model.settings.sequences_per_device else model.layout_basis
     figures = {
-        "parameters": Figure(model.parameters, model.vocabulary_basis),
+        "parameters": Figure(model.parameters, model.parameters_basis),
         "sequences_per_step": Figure(run.sequences_per_step, "given"),
         "tokens_per_step": Figure(run.sequences_per_step * model.settings.input_length, "given"),
         "nodes": Figure(model.nodes, "given"),
         "devices": Figure(layout.devices, "given"),
         "sequences_per_device": Figure(layout.sequences_per_device, micro_batch),
         "accumulation_steps": Figure(layout.accumulation_steps, micro_batch),
-        "steps": Figure(run.steps, length),
-        "input_tokens": Figure(model.input_tokens, length),
+        "steps": Figure(run.steps, model.steps_basis),
+        "input_tokens": Figure(model.input_tokens, model.tokens_basis),
         "memory_gib_per_device": Figure(layout.memory_bytes(model.work) / GIB, "assumed"),
         "tokens_per_second_per_device": model.speed,
         "wall_hours": Figure(model.wall_hours, time),
@@ -114,10 +127,24 @@ def _model_entry(model: ModelForecast, specs: Sequence[Spec], forecast: Forecast
         "tensor_parallel": layout.tensor_parallel,
         "compile": layout.compile,
         "attention": layout.attention,
-        "languages": {code: _language_entry(model, code) for code in run.shares},
+        **_data_entries(model),
         "basis": {key: figure.basis for key, figure in figures.items()},
         "warnings": list(model_warnings(model, forecast)),
     }
+
+
+def _data_entries(model: RunForecast) -> dict[str, Any]:
+    if isinstance(model, ModelForecast):
+        return {"languages": {code: _language_entry(model, code) for code in model.run.shares}}
+    assert isinstance(model, FinetuneForecast)
+    size = sum(model.examples.values())
+    epochs = model.run.steps / math.ceil(size / model.run.sequences_per_step)
+    tasks = {
+        name: {"examples": count, "share": share, "epochs": epochs * size * share / count}
+        for name, count in model.examples.items()
+        for share in [model.run.shares[name]]
+    }
+    return {"languages": {}, "tasks": tasks, "epochs": epochs}
 
 
 def _language_entry(model: ModelForecast, code: str) -> dict[str, Any]:

@@ -34,7 +34,8 @@ def _cell(entry: Mapping[str, Any], key: str, show: Callable[[float], str]) -> s
 
 def _with_epochs(model: Mapping[str, Any]) -> dict[str, Any]:
     """A mixture's epochs are those over all its text."""
-    languages = model["languages"].values()
+    if not (languages := model["languages"].values()):
+        return {**model, "basis": {**model["basis"], "epochs": "given"}}
     read = sum(each["epochs"] * each["text_tokens"] for each in languages)
     basis = weakest(*(each["basis"]["epochs"] for each in languages))
     return {
@@ -58,6 +59,11 @@ def plan_table(plan: Mapping[str, Any]) -> str:
             for code, language in model["languages"].items()
         ]
         parts.append(terminal_table([model["name"], "share", "tokens of text", "epochs"], mix))
+    if plan["ner"]["finetunes"]:
+        parts.append(
+            f"Scoring named entities takes {plan['ner']['finetunes']:,} more fine-tunes, and about "
+            f"{amount_text(plan['ner']['billed_gpu_hours'])} more billed GPU-hours."
+        )
     legend = f"For the site {plan['site']}. ~ is assumed, * is measured, and the rest is given."
     parts.append("\n".join([legend, *plan["assumptions"]]))
     warnings = [warning for model in plan["models"] for warning in model["warnings"]]

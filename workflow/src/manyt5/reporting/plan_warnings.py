@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from manyt5.campaign.config import CONFIG_FILE
 from manyt5.campaign.hardware import GIB
 from manyt5.campaign.runs import raw_tokens_per_step
-from manyt5.campaign.stages import pending_stages
 from manyt5.recipe.memory import USABLE_MEMORY_SHARE
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.model_forecast import ModelForecast
 from manyt5.reporting.resources import limit_problems
+from manyt5.reporting.run_forecast import FinetuneForecast, RunForecast
 from manyt5.reporting.units import amount_text
 
 # Repeats up to about here are nearly as good as new text (Muennighoff et al., 2023, for decoders).
@@ -25,7 +25,7 @@ def _hours_saved_by_cap(model: ModelForecast, forecast: Forecast) -> float:
     return 0.0 if model.steps_saved else billed * share_saved
 
 
-def memory_warning(model: ModelForecast, forecast: Forecast) -> str | None:
+def memory_warning(model: RunForecast, forecast: Forecast) -> str | None:
     memory_gib = forecast.campaign.hardware.device_memory_gib
     if not model.share_left or model.layout.fits(model.work, memory_gib * GIB):
         return None
@@ -38,7 +38,16 @@ def memory_warning(model: ModelForecast, forecast: Forecast) -> str | None:
     )
 
 
-def model_warnings(model: ModelForecast, forecast: Forecast) -> Iterator[str]:
+def model_warnings(model: RunForecast, forecast: Forecast) -> Iterator[str]:
+    if isinstance(model, ModelForecast):
+        yield from _repeat_warnings(model, forecast)
+    if isinstance(model, FinetuneForecast):
+        yield from model.warnings
+    if too_large := memory_warning(model, forecast):
+        yield too_large
+
+
+def _repeat_warnings(model: ModelForecast, forecast: Forecast) -> Iterator[str]:
     # A tenth more, so that a run capped at the harmless number is not warned of.
     cap = len(model.run.shares) > 1 and model.settings.sampling.unimax_epochs
     limit = min(cap or HARMLESS_EPOCHS, HARMLESS_EPOCHS)
@@ -53,8 +62,6 @@ def model_warnings(model: ModelForecast, forecast: Forecast) -> Iterator[str]:
             warning += f"; `max_epochs: {HARMLESS_EPOCHS}` would save "
             warning += f"{amount_text(saved)} billed GPU-hours"
         yield warning
-    if too_large := memory_warning(model, forecast):
-        yield too_large
 
 
 def budget_problem(billed_gpu_hours: float, forecast: Forecast) -> str | None:
@@ -75,8 +82,7 @@ def campaign_warnings(forecast: Forecast, billed_gpu_hours_left: float) -> Itera
             f"`max_epochs: {HARMLESS_EPOCHS}` would shorten {shortened} trainings and save "
             f"{amount_text(sum(savings))} billed GPU-hours in all"
         )
-    pending = pending_stages(forecast.graph.exports)
-    yield from limit_problems([stage.spec for stage in pending if not stage.manifest], forecast)
+    yield from limit_problems(forecast.graph.unfinished, forecast)
     if over_budget := budget_problem(billed_gpu_hours_left, forecast):
         yield over_budget
     yield from forecast.graph.changes_under_trainings()

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from manyt5.campaign.hardware import usable_cores
 from manyt5.campaign.site import Partition, Site
-from manyt5.campaign.specs import PilotSpec, RankSpec, ShardSpec, Spec, TokenizeSpec, TrainSpec
+from manyt5.campaign.specs import PilotSpec, RankSpec, ShardSpec, Spec, TokenizeSpec, TrainingSpec
 from manyt5.reporting.forecast import Forecast
-from manyt5.reporting.model_forecast import ModelForecast
+from manyt5.reporting.run_forecast import RunForecast
 
 # Slurm bills what a job uses, so asking for too long costs only a later start.
 _CPU_TIME_MARGIN = 3.0
@@ -40,7 +40,7 @@ def resources_of(spec: Spec, forecast: Forecast) -> Resources:
         partition_name = site.pilot_partition or site.gpu_partition
         minutes_allowed = min(PILOT_MINUTES, site.partition(partition_name).minutes_on(nodes))
         return _rank_resources(spec, site, partition_name, nodes, minutes_allowed)
-    if isinstance(spec, TrainSpec):
+    if isinstance(spec, TrainingSpec):
         return _training_resources(spec, forecast)
     site, demand = forecast.site, forecast.demand(spec)
     partition, cores = site.partition(site.cpu_partition), demand.cores
@@ -55,8 +55,8 @@ def resources_of(spec: Spec, forecast: Forecast) -> Resources:
     )
 
 
-def _training_resources(spec: TrainSpec, forecast: Forecast) -> Resources:
-    site, model = forecast.site, forecast.models[spec.model]
+def _training_resources(spec: TrainingSpec, forecast: Forecast) -> Resources:
+    site, model = forecast.site, forecast.training(spec)
     needed = _START_UP_MINUTES + _TRAINING_TIME_MARGIN * 60 * model.wall_hours * model.share_left
     limit = site.partition(site.gpu_partition).minutes_on(model.nodes)
     minutes = site.train_minutes or min(math.ceil(needed + site.stop_margin_minutes), limit)
@@ -81,7 +81,7 @@ def _rank_resources(
     )
 
 
-def time_limit_segments(model: ModelForecast, site: Site) -> int:
+def time_limit_segments(model: RunForecast, site: Site) -> int:
     """How many times a training must get its nodes."""
     if site.scheduler == "local":
         return 1

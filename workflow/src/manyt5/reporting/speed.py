@@ -40,6 +40,8 @@ class Speeds:
         self._measured: dict[Hashable, dict[int, list[float]]] = {}
         here = (campaign.site_name, campaign.hardware.accelerator)
         for name, record in campaign.started.items():
+            if not record.texts:
+                continue
             settings = settle(RecipeSettings, record.identity)
             work = workload(settings, settings.vocab_size, record.settled["run"]["precision"])
             for attempt in read_attempts(campaign.results.train(name)):

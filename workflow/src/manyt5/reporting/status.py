@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from manyt5.campaign.failures import CANCELLED_CAUSE, read_failure
 from manyt5.campaign.history import read_attempts, read_metrics
+from manyt5.campaign.pending import Stage, pending_stages
 from manyt5.campaign.progress import duration_text
 from manyt5.campaign.specs import Spec
-from manyt5.campaign.stages import Stage, pending_stages
 from manyt5.reporting.activity import Activity, JobActivity
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.tables import terminal_table
@@ -37,14 +37,15 @@ class ModelStatus:
 
 
 def model_statuses(forecast: Forecast, activity: Activity) -> list[ModelStatus]:
-    return [_model_status(name, forecast, activity) for name in forecast.models]
+    return [_model_status(name, forecast, activity) for name in forecast.runs]
 
 
 def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelStatus:
-    model, stages = forecast.models[name], forecast.graph.models[name]
-    stage = _current_stage(pending_stages([stages.export]), activity)
+    model, stages = forecast.runs[name], forecast.graph.trained[name]
+    goals: list[Stage[Spec]] = [stages.export, forecast.graph.later.evaluations[name]]
+    stage = _current_stage(pending_stages(goals), activity)
     spec = (stage or stages.train).spec
-    job, training = activity.of(spec.rule, spec.label), activity.of("train", name)
+    job, training = activity.of(spec.rule, spec.label), activity.of(stages.train.spec.rule, name)
     failure = _failure(spec, job) if stage else None
 
     folder = stages.train.spec.folder

@@ -26,9 +26,9 @@ def terminal_table(
     return "\n".join(line.rstrip() for line in capture.get().splitlines())
 
 
-def tsv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+def tsv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> str:
     content = io.StringIO()
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     writer = csv.DictWriter(content, columns, delimiter="\t", lineterminator="\n")
     writer.writeheader()
     writer.writerows({column: _inert(value) for column, value in row.items()} for row in rows)

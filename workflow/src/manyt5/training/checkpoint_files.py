@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.files import write_atomically
 
 WEIGHT = "weight"
@@ -51,3 +52,18 @@ def fault_in(path: Path, checksum: int) -> str | None:
     except FileNotFoundError:
         return f"{path.name} is missing"
     return None if found == checksum else f"{path.name} does not match its checksum"
+
+
+def weights_fault(checkpoints: CheckpointFolders, step: int) -> str | None:
+    if (manifest := checkpoints.manifest(step)) is None:
+        return "it is gone"
+    names = (file_name(WEIGHT, part) for part in range(len(manifest["parts"])))
+    faults = (fault_in(checkpoints.folder(step) / n, manifest["checksums"][n]) for n in names)
+    return next(filter(None, faults), None)
+
+
+def read_weights(checkpoints: CheckpointFolders, step: int) -> dict[str, Tensor]:
+    weights = {}
+    for file in sorted(checkpoints.folder(step).glob(f"{WEIGHT}-*.safetensors")):
+        weights.update(safetensors.torch.load_file(file))
+    return weights

@@ -11,7 +11,7 @@ from pathlib import Path
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.failures import CANCELLED_CAUSE
 from manyt5.campaign.paths import CANCELLED
-from manyt5.campaign.specs import PilotSpec, RankSpec
+from manyt5.campaign.specs import FinetuneSpec, PilotSpec, RankSpec
 from manyt5.worker.exits import CRASHED, STOPPED
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
@@ -55,6 +55,10 @@ def run_rank(spec: RankSpec, heartbeat_pipe: int) -> int:
 
 
 def _work(spec: RankSpec) -> Callable[..., bool]:
+    if isinstance(spec, FinetuneSpec):
+        from manyt5.finetuning.job import finetune
+
+        return finetune
     if isinstance(spec, PilotSpec):
         from manyt5.training.pilot import pilot
 

@@ -5,11 +5,20 @@ import shutil
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.failures import CANCELLED_CAUSE
 from manyt5.campaign.hardware import usable_cores
-from manyt5.campaign.paths import CANCELLED, LOCK, MANIFEST, RECORD, SHARD_FILES, UNIT_NOTES
+from manyt5.campaign.paths import (
+    CANCELLED,
+    LOCK,
+    MANIFEST,
+    RECORD,
+    SCORE_PARTS,
+    SHARD_FILES,
+    UNIT_NOTES,
+)
 from manyt5.campaign.progress import say
 from manyt5.campaign.records import Outcome, Record, started_trainings
 from manyt5.campaign.specs import (
     CpuSpec,
+    EvaluateSpec,
     ExportSpec,
     FetchSpec,
     ShardSpec,
@@ -37,7 +46,7 @@ def _begin(spec: CpuSpec) -> Record:
     earlier = Record.read(spec.folder)
     if earlier and earlier.identity != spec.identity:
         _refuse_to_disturb_a_training(spec, earlier)
-        kept = [LOCK, RECORD]
+        kept = [LOCK, RECORD, SCORE_PARTS]
         if (
             isinstance(spec, ShardSpec)
             and earlier.identity | {"corpus": spec.identity["corpus"]} == spec.identity
@@ -59,7 +68,7 @@ def _refuse_to_disturb_a_training(spec: CpuSpec, earlier: Record) -> None:
     """The controller checks this too, but a queued training may have started since."""
     for model, training in started_trainings(spec.results):
         if isinstance(spec, ShardSpec):
-            is_its_data = training.identity["text"].get(spec.language) == earlier.identity
+            is_its_data = training.texts.get(spec.language) == earlier.identity
         else:
             is_its_data = model == spec.model and bool(earlier.manifest)
         if is_its_data and (not training.manifest or isinstance(spec, ExportSpec)):
@@ -87,6 +96,10 @@ def _work(spec: CpuSpec, cores: int) -> Outcome:
         from manyt5.data.tokenizing import tokenize
 
         return tokenize(spec, cores)
+    if isinstance(spec, EvaluateSpec):
+        from manyt5.release.evaluation import evaluate
+
+        return evaluate(spec, cores)
     from manyt5.release.export import export
 
     return export(spec, cores)

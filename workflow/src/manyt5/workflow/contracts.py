@@ -7,7 +7,7 @@ from manyt5.campaign.failures import note_failure, read_failure
 from manyt5.campaign.paths import PROGRESS
 from manyt5.campaign.records import Record
 from manyt5.campaign.site import Site
-from manyt5.campaign.specs import RankSpec, Spec, TrainSpec
+from manyt5.campaign.specs import RankSpec, Spec
 from manyt5.reporting.resources import Resources
 from snakemake_executor_plugin_submitit import Contract
 
@@ -41,7 +41,7 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
 
 
 def _objection(spec: Spec) -> str | None:
-    record = Record.read(spec.folder) if isinstance(spec, TrainSpec) else None
+    record = Record.read(spec.folder) if spec.rule in ("train", "finetune") else None
     if record and record.identity != spec.identity:
         return "it has started meanwhile, with the earlier settings; run again, which names them"
     return read_failure(spec.folder, only_final=True)

@@ -13,6 +13,7 @@ from manyt5.campaign.campaign import load_campaign
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.failures import read_failure
 from manyt5.campaign.profiles import remember_profile
+from manyt5.campaign.specs import TrainingSpec
 from manyt5.campaign.stages import Graph
 from manyt5.campaign.yaml_files import Source
 from manyt5.reporting.forecast import Forecast
@@ -68,8 +69,8 @@ class Controller:
                 if problems := problems_before_running(unfinished, self._forecast):
                     raise UserError(*problems)
             self._lock = ControllerLock(self.results)
-        for model in (spec.label for spec in unfinished if spec.rule == "train"):
-            if warning := memory_warning(self._forecast.models[model], self._forecast):
+        for spec in (spec for spec in unfinished if isinstance(spec, TrainingSpec)):
+            if warning := memory_warning(self._forecast.training(spec), self._forecast):
                 logger.warning(f"manyt5: warning: {warning}")
         cancel_outdated(self.results, [stage.spec for stage in self._forecast.graph.stages])
         remember_profile(self._campaign.profile)

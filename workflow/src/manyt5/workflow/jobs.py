@@ -7,9 +7,9 @@ from pathlib import Path
 
 from manyt5.campaign.failures import clear_failure
 from manyt5.campaign.files import read_json, write_atomically, write_json
-from manyt5.campaign.paths import CANCELLED
+from manyt5.campaign.paths import CANCELLED, RECORD
 from manyt5.campaign.site import Site
-from manyt5.campaign.specs import FetchSpec, Spec, TrainSpec
+from manyt5.campaign.specs import FetchSpec, Spec, TrainingSpec
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import Resources, resources_of
 from manyt5.workflow.shell import worker_line
@@ -56,11 +56,8 @@ class Job:
     def prepare(self) -> None:
         self._snapshot.write()
         write_atomically(self._spec_file, self._spec_json)
-        if (
-            isinstance(self.spec, TrainSpec)
-            and self.spec.model not in self._forecast.campaign.started
-        ):
-            hours = self._forecast.models[self.spec.model].device_hours
+        if isinstance(self.spec, TrainingSpec) and not (self.spec.folder / RECORD).exists():
+            hours = self._forecast.training(self.spec).device_hours
             write_json(_forecast_file(self.spec), {"device_hours": hours})
         self.log.parent.mkdir(parents=True, exist_ok=True)
         if not os.environ.get(RENEWED_VARIABLE):

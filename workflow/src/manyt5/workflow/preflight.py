@@ -9,9 +9,10 @@ from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.config import CONFIG_FILE
 from manyt5.campaign.files import read_json
 from manyt5.campaign.paths import PROGRESS
+from manyt5.campaign.pretrained import Pretrained
 from manyt5.campaign.records import Record
 from manyt5.campaign.site import Site
-from manyt5.campaign.specs import ShardSpec, Spec, TrainSpec
+from manyt5.campaign.specs import ShardSpec, Spec, TrainingSpec
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.plan import pending_cost
 from manyt5.reporting.plan_warnings import budget_problem
@@ -26,6 +27,7 @@ def problems_before_running(specs: Sequence[Spec], forecast: Forecast) -> list[s
     return [
         *lost_work_problems(specs, forecast),
         *corpus_problems(specs),
+        *baseline_problems(specs, forecast),
         *site_problems(forecast.site),
         *limit_problems(specs, forecast),
         *space_problems(specs, forecast),
@@ -40,7 +42,7 @@ def site_problems(site: Site) -> list[str]:
 
 def lost_work_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
     """Work that was paid for is never done again unasked."""
-    for spec in (spec for spec in specs if isinstance(spec, TrainSpec)):
+    for spec in (spec for spec in specs if isinstance(spec, TrainingSpec) and spec.rule != "ner"):
         started = forecast.campaign.started.get(spec.model)
         way_on = f"restore what is missing, or run `manyt5 retrain {spec.model}` to train it anew"
         saved = read_json(spec.folder / PROGRESS)
@@ -52,6 +54,13 @@ def lost_work_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[st
             )
         elif saved and not CheckpointFolders(spec.folder).steps():
             yield f"{spec.folder} has lost every checkpoint up to step {saved['step']}; {way_on}"
+
+
+def baseline_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
+    for name, baseline in forecast.campaign.config.baselines.items():
+        is_pending = any(spec.wildcards.get("model") == name for spec in specs)
+        if is_pending and not Pretrained(baseline.base).config().get("is_encoder_decoder"):
+            yield f"the baseline {name} is no encoder-decoder; only a model like T5 can be scored"
 
 
 def corpus_problems(specs: Sequence[Spec]) -> Iterator[str]:

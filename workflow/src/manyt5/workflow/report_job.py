@@ -30,7 +30,7 @@ class ReportJob:
     def inputs(self, _: Any) -> list[str]:
         """The rule enters the DAG only when the page is out of date, so it always runs."""
         self._workflow.dag.forcefiles.add(str(self._results.report))
-        return pending_outputs(self._graph.exports)
+        return pending_outputs(self._graph.goals)
 
     def command(self, _: Any) -> str:
         return shown_and_logged(shlex.join(self.arguments), [self.log])

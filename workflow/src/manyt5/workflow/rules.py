@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+from manyt5.campaign.pending import Stage
 from manyt5.campaign.specs import Spec
-from manyt5.campaign.stages import Stage
 from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.resources import Resources
 from manyt5.workflow.contracts import contract_for

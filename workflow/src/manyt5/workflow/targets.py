@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from manyt5.campaign.errors import UserError, suggestion
+from manyt5.campaign.pending import Stage
 from manyt5.campaign.specs import Spec
-from manyt5.campaign.stages import Graph, Stage
+from manyt5.campaign.stages import Graph
 from manyt5.campaign.table import TABLE_FILE
 from manyt5.reporting.report import report_is_current
 
@@ -33,16 +34,18 @@ class Targets:
     def _outputs_behind(self, target: str) -> list[str] | None:
         """Those of the stage whose folder holds `target`, or of the stages that lie in it."""
         graph, root, path = self._graph, self._results.root.resolve(), Path(target).resolve()
-        if path in (root, self._results.report.resolve()):
+        if path in (root, self._results.report.resolve(), self._results.score_table.resolve()):
             return self.all
         if not path.is_relative_to(root):
             return None
+        if path.name == "scores.json":
+            path = root / self._results.evaluation(path.parent.name).relative_to(self._results.root)
         folders = {s: root / s.spec.folder.relative_to(self._results.root) for s in graph.stages}
         if holders := [stage for stage, folder in folders.items() if path.is_relative_to(folder)]:
             return pending_outputs(holders)
         if within := [stage for stage, folder in folders.items() if folder.is_relative_to(path)]:
             # A finished model does not need its purged shards and tokens back.
-            wanted = {*graph.exports, *graph.needed_token_stores}
+            wanted = {*graph.goals, *graph.needed_token_stores}
             return pending_outputs([stage for stage in within if stage in wanted] or within)
         if path.parent == root:
             return None  # Another rule's output, or nobody's; Snakemake says which.

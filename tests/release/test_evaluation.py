@@ -1,0 +1,173 @@
+import csv
+import json
+import math
+
+import pandas as pd
+import pytest
+
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.evaluation_files import EvaluationFiles
+from manyt5.campaign.later_settings import EvaluationSettings
+from manyt5.finetuning.preparation import sentences_in
+from manyt5.release.blank_filling import BlankFiller
+from manyt5.release.held_out import hidden_characters, score_held_out
+from manyt5.release.minimal_pairs import blanked_pair, score_minimal_pairs
+from support import text
+from support.tasks import write_base
+
+
+@pytest.fixture(scope="module")
+def t5_small(from_hub):
+    return BlankFiller(from_hub("google-t5/t5-small"))
+
+
+@pytest.fixture
+def guesser(tmp_path):
+    """It finds every token equally likely."""
+    write_base(tmp_path / "base")
+    filler = BlankFiller(tmp_path / "base")
+    filler._model.stock.lm_head.weight.data.zero_()
+    return filler
+
+
+def pairs_file(folder, *rows):
+    return text.write(
+        folder / "data.tsv", "\n".join(["sen\twrong_sen\tphenomenon", *rows]).encode()
+    )
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "context", "words"),
+    [
+        ("It is what it is.", "It is what it are.", "It is what it <extra_id_0>.", ["is", "are"]),
+        (
+            "The dog sleeps here",
+            "The dog sleep here",
+            "The dog <extra_id_0> here",
+            ["sleeps", "sleep"],
+        ),
+        ("Is it so?", "Are it so?", "<extra_id_0> it so?", ["Is", "Are"]),
+    ],
+)
+def test_the_whole_word_is_hidden_by_position(t5_small, good, bad, context, words):
+    decode, pair = t5_small._tokenizer.decode, blanked_pair(t5_small, good, bad)
+    assert pair[0].inputs == pair[1].inputs
+    assert decode(pair[0].inputs).replace(" ", "") == f"{context}<extra_id_1></s>".replace(" ", "")
+    assert [decode(each.targets[1:-1]) for each in pair] == words
+
+
+def test_ties_and_pairs_that_cannot_be_scored_are_counted_and_are_not_wins(guesser, tmp_path):
+    rows = ["old dog\told cat\tA", "old dog\told dog\tA", "old dog\t\tA", "old dog\told zzz\tB"]
+    scores = score_minimal_pairs(guesser, pairs_file(tmp_path, *rows))
+    assert [scores[key] for key in ("pairs", "ties", "unscored", "accuracy")] == [4, 1, 2, 0.25]
+    # Wilson's interval for one in four, as statistics tables give it.
+    assert (scores["accuracy_low"], scores["accuracy_high"]) == pytest.approx(
+        (0.046, 0.699), abs=1e-3
+    )
+    assert {name: each["accuracy"] for name, each in scores["phenomena"].items()} == {
+        "A": 0,
+        "B": 1,
+    }
+
+
+@pytest.mark.real_text
+def test_t5_small_scores_as_a_direct_computation_does(t5_small, real_corpus):
+    scores = score_minimal_pairs(t5_small, real_corpus.parent / "eval/multiblimp/eng/data.tsv")
+    print(scores)
+    assert scores["pairs"] == 474
+    assert scores["accuracy"] == pytest.approx(0.966, abs=0.005)
+
+
+def test_bits_per_byte_count_the_same_bytes_for_any_tokenizer(guesser, t5_small):
+    documents, settings = text.documents(3, letters="abcdefgh"), EvaluationSettings()
+    guessed, other = (score_held_out(each, documents, settings) for each in (guesser, t5_small))
+    hidden = [each[start:stop] for each in documents for start, stop in hidden_characters(each)]
+    assert guessed["bytes"] == other["bytes"] == len("".join(hidden).encode())
+    # Each span also pays for the sentinel that ends it.
+    targets = sum(len(guesser.tokenize(span).ids) + 1 for span in hidden)
+    assert guessed["loss"] == pytest.approx(math.log(448))
+    assert guessed["bits_per_byte"] == pytest.approx(targets * math.log2(448) / guessed["bytes"])
+    assert score_held_out(t5_small, ["北京很大" * 50], settings)["bits_per_byte"] is None
+
+
+def test_files_are_found_under_the_codes_that_their_makers_use(tmp_path):
+    for code in ("eng", "est", "sqi", "nld_Latn"):
+        pairs_file(tmp_path / "pairs" / code)
+    for split in ("train", "test"):
+        for treebank in ("zh_gsd", "zh_gsdsimp"):
+            text.write(tmp_path / f"ner/UNER/{treebank}-ud-{split}.iob2", b"")
+        for code in ("als", "no", "nn", "ace", "zh"):
+            (tmp_path / "ner" / code).mkdir(exist_ok=True)
+            frame = pd.DataFrame({"tokens": [["Ann", "Oslo"]], "ner_tags": [[1, 5]]})
+            frame.to_parquet(tmp_path / "ner" / code / f"{split}-00000-of-00001.parquet")
+    pairs = {"eng_Latn": "eng", "ekk_Latn": "est", "als_Latn": "sqi", "nld_Latn": "nld_Latn"}
+    entities = {
+        "cmn_Hans": "zh_gsdsimp-",
+        "cmn_Hant": "zh_gsd-",
+        "nob_Latn": "/no/",
+        "nno_Latn": "/nn/",
+        "ace_Latn": "/ace/",
+    }
+    settings = EvaluationSettings(multiblimp=str(tmp_path / "pairs"), ner=str(tmp_path / "ner"))
+    files = EvaluationFiles(settings, [*pairs, *entities, "ace_Arab"])
+
+    assert {code: files.minimal_pairs(code).parent.name for code in pairs} == pairs
+    for code, part in entities.items():
+        (train,) = files.entities(code).train
+        assert part in str(train)
+    # Wikipedia's `als` is Alemannic, and its Acehnese is in Latin script.
+    assert files.entities("als_Latn") == files.entities("ace_Arab") == "no files"
+    assert sentences_in(files.entities("nno_Latn").test) == [(["Ann", "Oslo"], ["B-PER", "B-LOC"])]
+    with pytest.raises(UserError, match=r"evaluation\.multiblimp is .* holds no data\.tsv"):
+        EvaluationFiles(EvaluationSettings(multiblimp=str(tmp_path / "ner")), [])
+
+
+@pytest.mark.real_text
+def test_english_dutch_and_chinese_get_their_scores_from_one_run(campaign, real_corpus):
+    data, codes = real_corpus.parent / "eval", ["cmn_Hans", "eng_Latn", "nld_Latn"]
+    evaluation = {"multiblimp": str(data / "multiblimp"), "ner": str(data / "uner")}
+    evaluation |= {"ner_settings": {"steps": 10, "target_length": 16}, "held_out_passages": 8}
+    write_base(campaign.folder / "base")
+    baselines = {"outsider": {"base": "base", "languages": ["eng_Latn"]}}
+    campaign.configure(
+        top={"corpus": str(real_corpus), "evaluation": evaluation, "baselines": baselines}
+    )
+    campaign.configure(vocab_size=3_000, tokenizer_sample_characters=200_000).table(
+        "language", *codes
+    )
+
+    campaign.run_stages().run()
+
+    scores = {
+        name: json.loads((campaign.results / "models" / name / "scores.json").read_text())
+        for name in [*codes, "outsider"]
+    }
+    assert all(1 < scores[code]["held_out"][code]["bits_per_byte"] < 12 for code in codes)
+    assert scores["eng_Latn"]["multiblimp"]["eng_Latn"]["pairs"] == 474
+    assert scores["nld_Latn"]["multiblimp"]["nld_Latn"]["pairs"] == 722
+    assert scores["cmn_Hans"]["ner"]["cmn_Hans"]["sentences"] == 500
+    assert scores["eng_Latn"]["no_data"] == {"ner": {"eng_Latn": "no train split"}}
+    with (campaign.results / "scores.tsv").open() as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    accuracies = {
+        r["model"]: float(r["value"])
+        for r in rows
+        if r["measure"] == "accuracy" and not r["subset"]
+    }
+    assert accuracies["outsider"] == scores["outsider"]["multiblimp"]["eng_Latn"]["accuracy"]
+    assert {"task": "multiblimp", "note": "no data: no files"}.items() <= next(
+        r for r in rows if r["note"]
+    ).items()
+    assert "bits_per_byte" in (campaign.results / "report.html").read_text()
+    card = campaign.results / "models/nld_Latn/hf/README.md"
+    assert f"| {accuracies['nld_Latn']:.3f} |" in card.read_text()
+
+    # Other settings redo only what they touch, and the card keeps the user's words.
+    card.write_text(card.read_text() + "\nMy own words.\n")
+    parts = campaign.file_states("models/nld_Latn/evaluation")
+    campaign.configure(top={"evaluation": evaluation | {"held_out_passages": 4}})
+    assert campaign.spec("ner", "cmn_Hans.cmn_Hans").finished_manifest()
+    campaign.run_stages("evaluate")
+    assert len(campaign.file_states("models/nld_Latn/evaluation")) == len(parts) + 1
+    assert card.read_text().endswith("My own words.\n")
+    assert card.read_text().count("## Scores") == 1

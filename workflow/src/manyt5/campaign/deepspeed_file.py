@@ -1,0 +1,174 @@
+"""A user's own DeepSpeed JSON, in Hugging Face's style.
+
+What it states becomes our settings, so that the plan knows of it. "auto" leaves a value to them.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any, TypeVar
+
+from manyt5.campaign.errors import UserError, suggestion
+from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.layouts import node_count
+from manyt5.campaign.runs import sequences_per_step
+from manyt5.campaign.settings import ALTERNATIVES, ModelSettings, TrainingSettings, overlay, settle
+from manyt5.campaign.text_files import read_text
+from manyt5.campaign.validation import checked
+
+_Settings = TypeVar("_Settings", bound=TrainingSettings)
+_SETTINGS = {
+    "train_batch_size": "sequences_per_step",
+    "train_micro_batch_size_per_gpu": "sequences_per_device",
+    "gradient_clipping": "gradient_clip",
+    "zero_optimization.stage": "zero_stage",
+    "zero_optimization.cpu_offload": "offload",
+    "tensor_parallel.autotp_size": "tensor_parallel",
+    "optimizer.params.lr": "learning_rate",
+    "optimizer.params.betas.0": "adam_beta1",
+    "optimizer.params.betas.1": "adam_beta2",
+    "optimizer.params.eps": "adam_epsilon",
+    "optimizer.params.weight_decay": "weight_decay",
+    "scheduler.params.warmup_max_lr": "learning_rate",
+    "scheduler.params.warmup_num_steps": "warmup_steps",
+    "scheduler.params.total_num_steps": "steps",
+}
+_PRECISIONS = {"true": "bf16", "false": "fp32"}
+_SCHEDULES = {"warmuplr": "constant", "warmupdecaylr": "linear", "warmupcosinelr": "cosine"}
+# By key: the setting, if there is one, and its value for each value that the key may have.
+_CHOICES: dict[str, tuple[str | None, Mapping[str, Any]]] = {
+    "bf16.enabled": ("precision", _PRECISIONS),
+    "bfloat16.enabled": ("precision", _PRECISIONS),
+    "zero_optimization.offload_optimizer.device": ("offload", {"cpu": True, "none": False}),
+    "optimizer.type": ("optimiser", dict.fromkeys(["adamw", "adam", "fusedadam"], "adamw")),
+    "scheduler.type": ("schedule", _SCHEDULES),
+    # T5 overflows in fp16.
+    "fp16.enabled": (None, {"false": None}),
+    "zero_optimization.offload_param.device": (None, dict.fromkeys(["cpu", "none"])),
+    "optimizer.params.adam_w_mode": (None, {"true": None}),
+    "scheduler.params.warmup_min_lr": (None, {"0": None}),
+    "scheduler.params.warmup_type": (None, {"linear": None}),
+}
+_ACCUMULATION = "gradient_accumulation_steps"
+# They tune DeepSpeed or its logging, and change no result.
+_PASSED_ON = (
+    *("zero_optimization.", "activation_checkpointing.", "comms_logger.", "flops_profiler."),
+    *("steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state"),
+    *("communication_data_type", "data_types.", "prescale_gradients"),
+)
+_WITHOUT_EFFECT = (
+    *("fp16.", "zero_optimization.offload_optimizer.", "optimizer.params.torch_adam"),
+    *("zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer"),
+)
+
+
+def settle_with_deepspeed(
+    kind: type[_Settings], hardware: Hardware, built_in: Mapping[str, Any], *own: Mapping[str, Any]
+) -> tuple[_Settings, dict[str, Any]]:
+    """The settings, and what is left of their `deepspeed` file for DeepSpeed itself."""
+    settings = settle(kind, built_in, *own)
+    if not settings.deepspeed:
+        return settings, {}
+    path = Path(settings.deepspeed).expanduser()
+    values, given = _read(path), reduce(overlay, own, dict[str, Any]())
+    stated, extras = _sort_out(path, values)
+    adopted: dict[str, Any] = {}
+    for key, name, value in stated:
+        parsed = checked(kind, {name: value}, lambda _, key=key: f"{path}, {key}")[name]  # type: ignore[misc]
+        _refuse_contradiction(
+            f"{path}: {key} is {json.dumps(values[key])}", name, parsed, overlay(given, adopted)
+        )
+        if name == "learning_rate" and kind is ModelSettings and name not in given:
+            raise UserError(
+                f"{path}: {key} is {value}, but pre-training's rate is relative to each weight's "
+                'size; write "auto", or state the same learning_rate in the settings'
+            )
+        adopted[name] = parsed
+    settings = settle(kind, built_in, *own, adopted)
+    if _ACCUMULATION in values:
+        states_batch = any(overlay(given, adopted).get(name) for name in ALTERNATIVES[0])
+        batch = _batch_for(path, values[_ACCUMULATION], settings, hardware, states_batch)
+        settings = settle(kind, built_in, *own, adopted, batch)
+    return settings, extras
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """By dotted key, without those that are "auto"."""
+
+    def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, dict | list):
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from leaves(f"{key}.{name}".lstrip("."), item)
+        elif value not in ("auto", None):
+            yield key, int(value) if isinstance(value, float) and value.is_integer() else value
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise UserError(f"{path}: the key {twice[0]!r} stands twice; keep one")
+        return dict(pairs)
+
+    if not path.is_file():
+        raise UserError(f"there is no DeepSpeed file at {path}; put it there, or mend the path")
+    try:
+        content = json.loads(read_text(path), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} line {error.lineno}: not JSON ({error.msg}); mend it") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is not a JSON object; give DeepSpeed's configuration")
+    return dict(leaves("", content))
+
+
+def _sort_out(
+    path: Path, values: Mapping[str, Any]
+) -> tuple[list[tuple[str, str, Any]], dict[str, Any]]:
+    """Each key that states a setting, with its name and value; and what is passed on."""
+    stated, extras = [], dict[str, Any]()
+    for key, value in values.items():
+        name, meanings = _CHOICES.get(key, (_SETTINGS.get(key), None))
+        if meanings and str(value).lower() not in meanings:
+            raise UserError(
+                f"{path}: {key} is {json.dumps(value)}, which manyt5 does not train with; use "
+                + " or ".join(meanings)
+            )
+        if name:
+            stated.append((key, name, meanings[str(value).lower()] if meanings else value))
+        elif key.startswith(_PASSED_ON) and not key.startswith(_WITHOUT_EFFECT):
+            *sections, last = key.split(".")
+            reduce(lambda tree, section: tree.setdefault(section, {}), sections, extras)[last] = (
+                value
+            )
+        elif not (meanings or key == _ACCUMULATION or key.startswith(_WITHOUT_EFFECT)):
+            advice = suggestion(key, [*_SETTINGS, *_CHOICES, _ACCUMULATION])
+            raise UserError(f"{path}: manyt5 cannot follow {key}; remove it, or {advice}")
+    return stated, extras
+
+
+def _refuse_contradiction(claim: str, name: str, value: Any, given: Mapping[str, Any]) -> None:
+    rivals = next((group for group in ALTERNATIVES if name in group), (name,))
+    for rival in rivals:
+        if given.get(rival) is not None and (rival, given[rival]) != (name, value):
+            raise UserError(
+                f"{claim}, which contradicts {rival}: {given[rival]}; "
+                'write "auto", or make them agree'
+            )
+
+
+def _batch_for(
+    path: Path, micro_steps: Any, settings: TrainingSettings, hardware: Hardware, is_stated: bool
+) -> dict[str, int]:
+    if not isinstance(micro_steps, int) or micro_steps < 1:
+        raise UserError(f'{path}: {_ACCUMULATION} must be a positive whole number, or "auto"')
+    devices = node_count(settings, hardware) * hardware.devices_per_node
+    parts = micro_steps * max(1, devices // settings.tensor_parallel)
+    micro, batch = settings.sequences_per_device, sequences_per_step(settings)
+    if micro and not is_stated:
+        return {"sequences_per_step": micro * parts}
+    if batch != parts * (micro or batch // parts):
+        raise UserError(
+            f"{path}: {_ACCUMULATION} is {micro_steps}, which contradicts sequences_per_step "
+            f"{batch} on {devices} devices with sequences_per_device {micro or 'auto'}; write "
+            '"auto", or make them agree'
+        )
+    return {"sequences_per_device": batch // parts}

@@ -1,0 +1,104 @@
+"""A fine-tune as the config describes it, and the numbers of its run."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from manyt5.campaign.architectures import similar_shape
+from manyt5.campaign.deepspeed_file import settle_with_deepspeed
+from manyt5.campaign.errors import UserError
+from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.later_settings import FinetuneSettings, TuningSettings
+from manyt5.campaign.runs import Run, precision_on, run_of, sequences_per_step
+from manyt5.campaign.settings import settle
+from manyt5.campaign.tasks import Task, find_files
+from manyt5.recipe.memory import Workload
+
+_ONLY_TASK = "task"
+
+
+@dataclass(frozen=True)
+class Finetune:
+    place: str
+    base: str
+    settings: TuningSettings
+    deepspeed_extras: dict[str, Any]
+    tasks: dict[str, Task]
+
+
+def tuning_settings(
+    hardware: Hardware, built_in: Mapping[str, Any], own: Mapping[str, Any]
+) -> tuple[TuningSettings, dict[str, Any]]:
+    settings, extras = settle_with_deepspeed(TuningSettings, hardware, built_in, own)
+    if settings.tensor_parallel > 1 or settings.compile:
+        raise UserError(
+            "tensor_parallel and compile are for pre-training, which has rows of one length and "
+            "a model of our own; remove them, and use zero_stage 3 for a large model"
+        )
+    return settings, extras
+
+
+def read_finetune(
+    place: str, hardware: Hardware, built_in: Mapping[str, Any], own: Mapping[str, Any]
+) -> Finetune:
+    whole = settle(FinetuneSettings, own)
+    if not whole.base:
+        raise UserError("it has no `base`; name a model of this campaign, a folder or a Hub name")
+    if whole.tasks and (whole.train or whole.validation):
+        raise UserError("`tasks` and `train` are alternatives; move the files under `tasks`")
+    shared = whole.model_dump(include=set(Task.model_fields))
+    listed = {name: task.model_dump(exclude_unset=True) for name, task in whole.tasks.items()}
+    tasks = {}
+    for name, given in (listed or {_ONLY_TASK: {}}).items():
+        fields: dict[str, Any] = shared | given
+        if "input_field" in given:
+            fields["template"] = given.get("template")
+        if not fields["train"]:
+            raise UserError(f"{name if listed else 'it'} has no `train`; name a file of examples")
+        files = {split: find_files(fields[split]) for split in ("train", "validation")}
+        tasks[name] = Task.model_validate(fields | files)
+    return Finetune(place, whole.base, *tuning_settings(hardware, built_in, own), tasks)
+
+
+def finetune_run(
+    settings: TuningSettings,
+    hardware: Hardware,
+    vocab_size: int,
+    tasks: Mapping[str, Task],
+    examples: Mapping[str, int],
+) -> Run:
+    """An epoch has as many examples as the tasks together, and ends with a smaller batch."""
+    weights: Mapping[str, float] = examples
+    if any(task.weight for task in tasks.values()):
+        weights = {name: task.weight or 1.0 for name, task in tasks.items()}
+    shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+    steps_per_epoch = math.ceil(sum(examples.values()) / sequences_per_step(settings))
+    steps = settings.steps or math.ceil((settings.epochs or 1) * steps_per_epoch)
+    return run_of(settings, hardware, vocab_size, shares, steps)
+
+
+def stock_workload(
+    settings: TuningSettings,
+    hardware: Hardware,
+    config: Mapping[str, Any],
+    input_length: float,
+    target_length: float,
+) -> Workload:
+    inputs, targets = math.ceil(input_length), math.ceil(target_length)
+    if not config.get("is_encoder_decoder"):
+        inputs = targets = inputs + targets
+    window = None
+    if config.get("model_type") == "longt5":
+        window = 3 * (config.get("local_radius", 127) + 1)
+        window += inputs // config.get("global_block_size", 16)
+    return Workload(
+        similar_shape(config),
+        config.get("vocab_size", 32_128),
+        inputs,
+        targets,
+        bytes_per_value=2 if precision_on(hardware, settings) == "bf16" else 4,
+        pads_inputs=True,
+        is_stock=True,
+        attention_window=window,
+    )

@@ -1,0 +1,95 @@
+"""The settings of what follows pre-training: fine-tunes, evaluation and baselines."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from manyt5.campaign.names import language_code, safe_name
+from manyt5.campaign.settings import TrainingSettings
+from manyt5.campaign.values import (
+    Count,
+    EmptyIfNull,
+    Keyword,
+    Listed,
+    Maybe,
+    Positive,
+    Real,
+    Strict,
+    Whole,
+)
+from manyt5.recipe.schedule import Schedule
+
+Name = Annotated[str, AfterValidator(safe_name)]
+_Paths = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])]
+
+
+class TuningSettings(TrainingSettings):
+    """The rate is absolute here, and the defaults are fine-tuning's."""
+
+    target_length: Annotated[Count, Field(ge=2)] = 256
+    sequences_per_step: Maybe[Count] = 32
+    steps: Maybe[Count] = None
+    epochs: Maybe[Positive] = 3.0
+    learning_rate: Positive = 3e-4
+    schedule: Annotated[Schedule, Keyword] = "linear"
+    adam_beta2: Annotated[Real, Field(lt=1)] = 0.999
+    adam_epsilon: Positive = 1e-8
+    dropout: Maybe[Annotated[Real, Field(lt=1)]] = None
+    validate_every_steps: Count = 200
+    validation_sequences: Count = 1_024
+    early_stopping_patience: Maybe[Count] = 5
+    generation_examples: Whole = 500
+
+    @property
+    def longest_row(self) -> int:
+        return max(self.input_length, self.target_length)
+
+    @property
+    def patience(self) -> int | None:
+        return self.early_stopping_patience
+
+
+class _Pairs(Strict):
+    train: _Paths = Field(default=[])
+    validation: _Paths = Field(default=[])
+    input_field: str = "input"
+    target_field: str = "target"
+    template: Maybe[str] = None
+
+
+class TaskSettings(_Pairs):
+    weight: Maybe[Positive] = None
+
+
+class FinetuneSettings(TuningSettings, _Pairs):
+    base: str = ""
+    tasks: Annotated[dict[Name, TaskSettings], EmptyIfNull] = Field(default={})
+
+
+class EvaluationSettings(Strict):
+    multiblimp: Maybe[str] = None
+    ner: Maybe[str] = None
+    ner_settings: Annotated[TuningSettings, EmptyIfNull] = TuningSettings()
+    held_out_passages: Count = 128
+    passage_characters: Annotated[Count, Field(ge=20)] = 1_000
+
+
+class Baseline(Strict):
+    base: Annotated[str, Field(min_length=1)]
+    languages: Listed[Annotated[str, AfterValidator(language_code)]] = Field(default=[])
+
+
+def _baselines(value: Any) -> Any:
+    """A list names each after the last part of its name or path."""
+    if isinstance(value, str | list):
+        sources = list(map(str, value)) if isinstance(value, list) else [value]
+        value = {re.sub(r"[^\w-]", "_", s.rstrip("/").rpartition("/")[2]): s for s in sources}
+        if len(value) < len(sources):
+            raise ValueError("two of them end alike; write them as `name: model` pairs")
+    if isinstance(value, dict):
+        return {name: {"base": x} if isinstance(x, str) else x for name, x in value.items()}
+    return value or {}
+
+
+Baselines = Annotated[dict[Name, Baseline], BeforeValidator(_baselines)]

@@ -1,0 +1,1 @@
+"""Fine-tuning of transformers' own models, on the training loop of pre-training."""

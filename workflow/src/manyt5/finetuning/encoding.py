@@ -1,0 +1,73 @@
+"""Inputs and targets as token ids, cut to their lengths, with an account of what that lost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from manyt5.campaign.later_settings import TuningSettings
+
+Ids = list[int]
+
+
+@dataclass
+class PairEncoder:
+    tokenizer: Any
+    is_causal: bool
+    settings: TuningSettings
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def inputs(self, texts: Sequence[str]) -> list[Ids]:
+        limit, whole = self.settings.input_length, self._encode(texts)
+        if self.is_causal:
+            # A prompt keeps its end, which says that the response is to follow.
+            cut = [ids[-limit:] or [self.tokenizer.eos_token_id] for ids in whole]
+        else:
+            cut = self._cut(texts, whole, limit)
+        return self._counted("input", whole, cut)
+
+    def targets(self, texts: Sequence[str]) -> list[Ids]:
+        limit = self.settings.target_length
+        self.counts["targets_empty"] += sum(not text.strip() for text in texts)
+        if self.is_causal:
+            bare = self._encode(texts, add_special_tokens=False)
+            whole = [[*ids, self.tokenizer.eos_token_id] for ids in bare]
+            return self._counted("target", whole, [ids[:limit] for ids in whole])
+        whole = self._encode(texts)
+        return self._counted("target", whole, self._cut(texts, whole, limit))
+
+    def _encode(self, texts: Sequence[str], **options: Any) -> list[Ids]:
+        encoded = self.tokenizer(list(texts), split_special_tokens=True, verbose=False, **options)
+        return list(encoded["input_ids"])
+
+    def _cut(self, texts: Sequence[str], whole: list[Ids], limit: int) -> list[Ids]:
+        """By the tokenizer, which knows the special tokens that must stay."""
+        return [
+            ids if len(ids) <= limit else self._encode([text], truncation=True, max_length=limit)[0]
+            for text, ids in zip(texts, whole, strict=True)
+        ]
+
+    def _counted(self, side: str, whole: list[Ids], cut: list[Ids]) -> list[Ids]:
+        lost = [max(0, len(a) - len(b)) for a, b in zip(whole, cut, strict=True)]
+        self.counts[f"{side}s"] += len(cut)
+        self.counts[f"{side}s_truncated"] += sum(map(bool, lost))
+        self.counts[f"{side}_tokens_cut"] += sum(lost)
+        if (unknown := self.tokenizer.unk_token_id) != self.tokenizer.eos_token_id:
+            self.counts["unknown_tokens"] += sum(ids.count(unknown) for ids in cut)
+        return cut
+
+
+def loss_warnings(what: str, counts: dict[str, int]) -> list[str]:
+    warnings = [
+        f"{what}: {counts[f'{side}s_truncated']:,} of {counts[f'{side}s']:,} {side}s are longer "
+        f"than {side}_length, and lose {counts[f'{side}_tokens_cut']:,} tokens in all"
+        for side in ("input", "target")
+        if counts.get(f"{side}s_truncated")
+    ]
+    if unknown := counts.get("unknown_tokens"):
+        warnings.append(
+            f"{what}: the base's tokenizer has made {unknown:,} stretches of text <unk>"
+        )
+    if empty := counts.get("targets_empty"):
+        warnings.append(f"{what}: {empty:,} targets are empty, and teach the model to say nothing")
+    return warnings

@@ -1,0 +1,68 @@
+"""Greedy answers, with the work divided over the ranks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from manyt5.finetuning.encoding import Ids
+from manyt5.training.ranks import Ranks
+
+_INPUT_TOKENS_PER_BATCH = 4_096
+_MOST_ROWS = 64
+
+
+def pad_id_of(tokenizer: Any) -> int:
+    return int(tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id)
+
+
+def generation_ids(config: Any, tokenizer: Any) -> dict[str, int | None]:
+    """Without the base's own beams, penalties and least length, which were for another task."""
+    return {
+        "decoder_start_token_id": getattr(config, "decoder_start_token_id", None),
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": pad_id_of(tokenizer),
+    }
+
+
+def answers_to(
+    inputs: Sequence[Ids],
+    stock: Any,
+    tokenizer: Any,
+    most_tokens: int,
+    ranks: Ranks,
+    heartbeat: Callable[[], None],
+) -> list[str]:
+    stock.generation_config = transformers.GenerationConfig(
+        **generation_ids(stock.config, tokenizer)
+    )
+    longest_first = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
+    left, own = longest_first[ranks.rank :: ranks.world_size], dict[int, str]()
+    while left:
+        rows = max(1, min(_MOST_ROWS, _INPUT_TOKENS_PER_BATCH // len(inputs[left[0]])))
+        chosen, left = left[:rows], left[rows:]
+        ids = _generate(stock, [inputs[index] for index in chosen], most_tokens, ranks.device)
+        texts = tokenizer.batch_decode(
+            ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        own.update(zip(chosen, texts, strict=True))
+        heartbeat()
+    answers = {index: text for part in ranks.gather(lambda: own) for index, text in part.items()}
+    return [answers[index] for index in range(len(inputs))]
+
+
+def _generate(stock: Any, rows: list[Ids], most_tokens: int, device: torch.device) -> list[Ids]:
+    is_causal, width = not stock.config.is_encoder_decoder, len(rows[0])
+    inputs = torch.full((len(rows), width), stock.generation_config.pad_token_id)
+    mask = torch.zeros_like(inputs)
+    for row, ids in enumerate(rows):
+        # A causal model goes on from the row's end, so its padding comes first.
+        filled = slice(width - len(ids), width) if is_causal else slice(len(ids))
+        inputs[row, filled], mask[row, filled] = torch.tensor(ids), 1
+    if is_causal and (positions := getattr(stock.config, "max_position_embeddings", None)):
+        most_tokens = max(1, min(most_tokens, positions - width))
+    output = stock.generate(
+        input_ids=inputs.to(device), attention_mask=mask.to(device), max_new_tokens=most_tokens
+    )
+    return list(output[:, width if is_causal else 0 :].tolist())
