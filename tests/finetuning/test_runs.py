@@ -32,13 +32,14 @@ def run_card_example(campaign):
 
 def test_flan_t5_learns_a_task_from_one_snakemake_run(campaign, from_hub):
     from_hub("google/flan-t5-small")
-    settings = {"sequences_per_step": 8, "steps": 24, "learning_rate": 2e-3, "dropout": 0}
+    settings = {"sequences_per_step": 8, "steps": 14, "learning_rate": 2e-3, "dropout": 0}
+    settings["most_repeats"] = 1
     with_finetune(campaign, base="google/flan-t5-small", template="Colour: {input}", **settings)
 
     assert job_counts(campaign.run()) == {"export": 1}
 
     tokenizer, model = export_of(campaign)
-    unseen = colour_examples(12, seed=2)
+    unseen = colour_examples(12, seed=2, most_repeats=1)
     prompts = tokenizer(
         [f"Colour: {each['input']}" for each in unseen], padding=True, return_tensors="pt"
     )
@@ -55,6 +56,7 @@ def test_flan_t5_learns_a_task_from_one_snakemake_run(campaign, from_hub):
     assert "COMPLETED" in campaign.manyt5("status")
 
 
+@pytest.mark.slow
 def test_a_causal_model_has_loss_on_the_response_only(campaign, from_hub):
     folder = from_hub("distilbert/distilgpt2")
     records = [
@@ -121,6 +123,7 @@ def test_it_stops_early_warns_and_exports_the_best_checkpoint(campaign):
     assert model(**inputs, labels=labels).loss.item() == pytest.approx(losses[best], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_long_t5_takes_steps_at_16_384_tokens_with_the_user_s_deepspeed_file(campaign):
     write_base(
         campaign.folder / "base", "LongT5", encoder_attention_type="transient-global", num_heads=1

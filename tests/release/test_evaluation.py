@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+from contextlib import chdir
 
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ from manyt5.release.blank_filling import BlankFiller
 from manyt5.release.held_out import hidden_characters, score_held_out
 from manyt5.release.minimal_pairs import blanked_pair, score_minimal_pairs
 from support import text
-from support.tasks import write_base
+from support.tasks import colour_examples, write_base
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,12 @@ def test_the_whole_word_is_hidden_by_position(t5_small, good, bad, context, word
 
 
 def test_ties_and_pairs_that_cannot_be_scored_are_counted_and_are_not_wins(guesser, tmp_path):
-    rows = ["old dog\told cat\tA", "old dog\told dog\tA", "old dog\t\tA", "old dog\told zzz\tB"]
+    rows = [
+        "old dog\told cat\tA",
+        "old dog\told dog\tA",
+        "old dog\t\tA",
+        "old dog\told zqxzqxzqx\tB",
+    ]
     scores = score_minimal_pairs(guesser, pairs_file(tmp_path, *rows))
     assert [scores[key] for key in ("pairs", "ties", "unscored", "accuracy")] == [4, 1, 2, 0.25]
     # Wilson's interval for one in four, as statistics tables give it.
@@ -73,7 +79,6 @@ def test_ties_and_pairs_that_cannot_be_scored_are_counted_and_are_not_wins(guess
 @pytest.mark.real_text
 def test_t5_small_scores_as_a_direct_computation_does(t5_small, real_corpus):
     scores = score_minimal_pairs(t5_small, real_corpus.parent / "eval/multiblimp/eng/data.tsv")
-    print(scores)
     assert scores["pairs"] == 474
     assert scores["accuracy"] == pytest.approx(0.966, abs=0.005)
 
@@ -122,6 +127,31 @@ def test_files_are_found_under_the_codes_that_their_makers_use(tmp_path):
         EvaluationFiles(EvaluationSettings(multiblimp=str(tmp_path / "ner")), [])
 
 
+@pytest.mark.slow
+def test_a_model_that_has_learnt_its_entities_gets_a_high_f1(campaign):
+    write_base(campaign.folder / "base", d_model=64, dropout_rate=0.0)
+    tags = {"dog": 1, "cat": 1, "horse": 3, "fish": 5}
+    for split, count in (("train", 640), ("validation", 20), ("test", 40)):
+        tokens = [each["input"].split() for each in colour_examples(count, seed=split)]
+        frame = pd.DataFrame(
+            {"tokens": tokens, "ner_tags": [[tags.get(t, 0) for t in row] for row in tokens]}
+        )
+        text.write(
+            campaign.folder / f"wikiann/nn/{split}-00000-of-00001.parquet", frame.to_parquet()
+        )
+    evaluation = {"ner": "wikiann", "ner_settings": {"learning_rate": 0.01, "epochs": 15}}
+    campaign.table("language\tmonolingual", "nno_Latn\tno")
+    campaign.configure(
+        site={"devices_per_node": 2}, top={"evaluation": evaluation, "baselines": ["base"]}
+    )
+
+    campaign.run("results/models/base/scores.json")
+
+    scores = json.loads((campaign.results / "models/base/scores.json").read_text())
+    assert scores["ner"]["nno_Latn"]["f1"] > 0.9
+    assert not (campaign.results / "models/base/ner/nno_Latn/checkpoints").exists()
+
+
 @pytest.mark.real_text
 def test_english_dutch_and_chinese_get_their_scores_from_one_run(campaign, real_corpus):
     data, codes = real_corpus.parent / "eval", ["cmn_Hans", "eng_Latn", "nld_Latn"]
@@ -166,7 +196,8 @@ def test_english_dutch_and_chinese_get_their_scores_from_one_run(campaign, real_
     card.write_text(card.read_text() + "\nMy own words.\n")
     parts = campaign.file_states("models/nld_Latn/evaluation")
     campaign.configure(top={"evaluation": evaluation | {"held_out_passages": 4}})
-    assert campaign.spec("ner", "cmn_Hans.cmn_Hans").finished_manifest()
+    with chdir(campaign.folder):
+        assert campaign.spec("ner", "cmn_Hans.cmn_Hans").finished_manifest()
     campaign.run_stages("evaluate")
     assert len(campaign.file_states("models/nld_Latn/evaluation")) == len(parts) + 1
     assert card.read_text().endswith("My own words.\n")

@@ -15,15 +15,15 @@ from support import text
 ANIMALS = {"dog": "red", "cat": "blue", "horse": "green", "fish": "yellow"}
 
 
-def colour_examples(count, seed=0, most_words=12):
+def colour_examples(count, seed=0, most_repeats=3):
     """The animal decides the colour, which no pre-trained model can know."""
     generator = random.Random(seed)
     fillers = ["the", "old", "big", "small", "quiet", "very", "happy", "young"]
     return [
         {"input": " ".join([*words, animal]), "target": " ".join([ANIMALS[animal]] * repeats)}
         for animal in generator.choices(list(ANIMALS), k=count)
-        for words in [generator.choices(fillers, k=generator.randint(1, most_words))]
-        for repeats in [1 + len(animal) % 3]
+        for words in [generator.choices(fillers, k=generator.randint(1, 12))]
+        for repeats in [1 + len(animal) % most_repeats]
     ]
 
 
@@ -63,10 +63,10 @@ def write_base(folder, kind="T5", **options):
     transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
 
 
-def with_finetune(campaign, examples=64, **settings):
+def with_finetune(campaign, examples=64, most_repeats=3, **settings):
     """A campaign with nothing but the fine-tune `tuned`."""
-    write_examples(campaign.folder / "train.jsonl", colour_examples(examples))
-    write_examples(campaign.folder / "dev.jsonl", colour_examples(16, seed=1))
+    write_examples(campaign.folder / "train.jsonl", colour_examples(examples, 0, most_repeats))
+    write_examples(campaign.folder / "dev.jsonl", colour_examples(16, 1, most_repeats))
     own = {"base": "base", "train": "train.jsonl", "validation": "dev.jsonl", "log_every_steps": 1}
     campaign.table("language\tmonolingual", "nno\tno")
     return campaign.configure(top={"finetunes": {"tuned": own | settings}})

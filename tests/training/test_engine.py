@@ -26,7 +26,7 @@ def plain_run(recipe):
     for name, parameter in model.named_parameters():
         scale = weight_scale(name, shape)
         decay = {"weight_decay": 0.0 if scale == 1 else 0.1}
-        optimiser = torch.optim.AdamW([parameter], betas=(0.9, 0.98), eps=1e-12, **decay)
+        optimiser = torch.optim.AdamW([parameter], betas=(0.8, 0.995), eps=1e-12, **decay)
         if recipe == "muon" and scale != 1 and "lm_head" not in name:
             optimiser = torch.optim.Muon([parameter], adjust_lr_fn="match_rms_adamw", **decay)
         optimisers[optimiser] = scale

@@ -33,6 +33,7 @@ class TuningSettings(TrainingSettings):
     epochs: Maybe[Positive] = 3.0
     learning_rate: Positive = 3e-4
     schedule: Annotated[Schedule, Keyword] = "linear"
+    adam_beta1: Annotated[Real, Field(lt=1)] = 0.9
     adam_beta2: Annotated[Real, Field(lt=1)] = 0.999
     adam_epsilon: Positive = 1e-8
     dropout: Maybe[Annotated[Real, Field(lt=1)]] = None

@@ -68,11 +68,11 @@ class UpdateSettings(Strict):
     optimiser: Annotated[Literal["adamw", "muon"], Keyword, BeforeValidator(_safe_under_zero)] = (
         "adamw"
     )
-    learning_rate: Positive = 0.02
+    learning_rate: Positive = 0.04
     schedule: Annotated[Schedule, Keyword] = "cosine"
     warmup_steps: Auto[Whole] = None
-    adam_beta1: Annotated[Real, Field(lt=1)] = 0.9
-    adam_beta2: Annotated[Real, Field(lt=1)] = 0.98
+    adam_beta1: Annotated[Real, Field(lt=1)] = 0.8
+    adam_beta2: Annotated[Real, Field(lt=1)] = 0.995
     # A large batch's mean gradient on the embedding can be as small as the usual 1e-8.
     adam_epsilon: Positive = 1e-12
     weight_decay: Real = 0.0

@@ -20,11 +20,14 @@ Span = tuple[int, int]
 class Tokenized:
     ids: list[int]
     characters: list[Span]
+    pieces: list[str]
 
     def tokens_over(self, span: Span) -> Span | None:
         """A lone space piece before a word goes with the word."""
         own = [n for n, (a, b) in enumerate(self.characters) if a < span[1] and b > span[0]]
-        return (own[0], own[-1] + 1) if own else None
+        if not own:
+            return None
+        return own[0] - (own[0] > 0 and self.pieces[own[0] - 1] == "▁"), own[-1] + 1
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class BlankFiller:
     def tokenize(self, text: str) -> Tokenized:
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         encoded = self._tokenizer(text, return_offsets_mapping=True, **options)
-        return Tokenized(encoded["input_ids"], encoded["offset_mapping"])
+        return Tokenized(encoded["input_ids"], encoded["offset_mapping"], encoded.tokens())
 
     def blanked(self, ids: list[int], spans: Sequence[Span]) -> Blanked:
         """As in pre-training, the input ends with a blank. Its sentinel closes the last span."""
