@@ -76,6 +76,7 @@ def test_a_template_fills_in_fields_and_nothing_else(tmp_path):
         ("a.jsonl", "\n", "holds no examples"),
         ("a.csv", 'input,target\n"a\nb",c\nd,e,f', "line 4: it has 3 cells"),
         ("a.csv", 'input,target\n"a,b\nc,d', "line 2: unexpected end"),
+        ("a.tsv", 'input\ttarget\n"a\tb\nc"\td', "line 2: a quoted cell runs on"),
         ("a.parquet", "PAR1", "cannot be read as Parquet"),
         ("a.xlsx", "", "unknown ending"),
     ],
@@ -145,6 +146,7 @@ def test_a_deepspeed_file_in_hugging_face_s_style(planned, campaign):
         ({"gradient_accumulation_steps": 3}, {}, "gradient_accumulation_steps is 3"),
         ({"fp16": {"enabled": True}}, {}, "fp16.enabled is true"),
         ({"optimizer": {"type": "Lamb"}}, {}, 'optimizer.type is "Lamb"'),
+        ({"zero_optimization": {"zero_quantized_gradients": True}}, {}, "cannot follow zero_"),
         ({"gradient_cliping": 1}, {}, "cannot follow gradient_cliping.*gradient_clipping"),
     ],
 )
@@ -164,6 +166,16 @@ def test_pre_training_takes_a_deepspeed_file_but_not_its_absolute_rate(campaign)
     file.write_text('{"optimizer": {"params": {"lr": 1e-4}}}')
     with pytest.raises(UserError, match=r"optimizer\.params\.lr is 0\.0001.*relative"):
         campaign.plan()
+
+
+def test_a_dry_run_needs_no_task_or_evaluation_files_and_a_real_run_names_them(campaign):
+    with_finetune(campaign, base="./gone", train="gone.jsonl")
+    campaign.configure(top={"evaluation": {"ner": "nowhere"}})
+    assert campaign.plan()["tuned"]["basis"]["steps"] == "assumed"
+    assert "rule finetune" in campaign.run("-n")
+    output = campaign.run(succeeds=False)
+    for missing in ("no task file at gone.jsonl", "gone/config.json does not", "ner is nowhere"):
+        assert missing in output
 
 
 def test_a_fine_tune_of_a_campaign_model_waits_for_its_export(campaign):

@@ -122,6 +122,11 @@ def test_it_stops_early_warns_and_exports_the_best_checkpoint(campaign):
     labels = tokenizer([each["target"] for each in wrong], return_tensors="pt").input_ids
     assert model(**inputs, labels=labels).loss.item() == pytest.approx(losses[best], abs=1e-4)
 
+    (campaign.folder / "base").rename(campaign.folder / "moved")
+    (campaign.folder / "train.jsonl").unlink()
+    assert campaign.pending() == []
+    assert campaign.plan()["tuned"]["steps"] == trained["steps"]
+
 
 @pytest.mark.slow
 def test_long_t5_takes_steps_at_16_384_tokens_with_the_user_s_deepspeed_file(campaign):

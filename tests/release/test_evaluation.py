@@ -6,7 +6,6 @@ from contextlib import chdir
 import pandas as pd
 import pytest
 
-from manyt5.campaign.errors import UserError
 from manyt5.campaign.evaluation_files import EvaluationFiles
 from manyt5.campaign.later_settings import EvaluationSettings
 from manyt5.finetuning.preparation import sentences_in
@@ -114,7 +113,7 @@ def test_files_are_found_under_the_codes_that_their_makers_use(tmp_path):
         "ace_Latn": "/ace/",
     }
     settings = EvaluationSettings(multiblimp=str(tmp_path / "pairs"), ner=str(tmp_path / "ner"))
-    files = EvaluationFiles(settings, [*pairs, *entities, "ace_Arab"])
+    files = EvaluationFiles(settings)
 
     assert {code: files.minimal_pairs(code).parent.name for code in pairs} == pairs
     for code, part in entities.items():
@@ -123,8 +122,45 @@ def test_files_are_found_under_the_codes_that_their_makers_use(tmp_path):
     # Wikipedia's `als` is Alemannic, and its Acehnese is in Latin script.
     assert files.entities("als_Latn") == files.entities("ace_Arab") == "no files"
     assert sentences_in(files.entities("nno_Latn").test) == [(["Ann", "Oslo"], ["B-PER", "B-LOC"])]
-    with pytest.raises(UserError, match=r"evaluation\.multiblimp is .* holds no data\.tsv"):
-        EvaluationFiles(EvaluationSettings(multiblimp=str(tmp_path / "ner")), [])
+    assert files.minimal_pairs("eng_Shaw") is None
+    (problem,) = EvaluationFiles(EvaluationSettings(multiblimp=str(tmp_path / "ner"))).problems
+    assert "holds no data.tsv" in problem
+
+
+def test_a_baseline_follows_its_weights_and_keeps_its_scores_when_files_go(campaign):
+    def accuracy():
+        campaign.run_stages("evaluate")
+        scores = json.loads((campaign.results / "models/other/scores.json").read_text())
+        return {code: each["accuracy"] for code, each in scores["multiblimp"].items()}
+
+    def is_pending():
+        with chdir(campaign.folder):
+            return not campaign.spec("evaluate", "other").finished_manifest()
+
+    def configure(base):
+        campaign.configure(
+            top={"evaluation": {"multiblimp": "pairs"}, "baselines": {"other": base}}
+        )
+
+    write_base(campaign.folder / "base")
+    files = [
+        pairs_file(campaign.folder / "pairs" / code, "a\tzqxzqx\tA") for code in ("eng", "nld")
+    ]
+    campaign.table("language\tmonolingual", "eng_Latn\tno", "nld_Latn\tno")
+    configure("base")
+    assert "other  evaluate" in campaign.manyt5("status")
+    assert accuracy() == {"eng_Latn": 1, "nld_Latn": 1}
+
+    files[1].unlink()
+    assert accuracy() == {"eng_Latn": 1, "nld_Latn": 1}
+    write_base(campaign.folder / "base", d_ff=48)
+    assert accuracy() == {"eng_Latn": 1}
+
+    files[0].unlink()
+    (campaign.folder / "base").rename(campaign.folder / "moved")
+    assert not is_pending()
+    configure("moved")
+    assert not is_pending()
 
 
 @pytest.mark.slow

@@ -19,6 +19,8 @@ VOCAB_SIZE = 101
 ADAMW = RecipeSettings(model=SHAPE, gradient_clip=0.5, weight_decay=0.1, z_loss=1e-3)
 RECIPES = {
     "adamw": ADAMW,
+    # Two ranks divide few of its tensors evenly.
+    "odd": ADAMW.model_copy(update={"model": Shape(23, 41, 3, 5, 1, 1)}),
     "muon": ADAMW.model_copy(update={"optimiser": "muon"}),
     "tied": ADAMW.model_copy(
         update={"model": replace(SHAPE, feed_forward="relu", tied_output=True)}
@@ -40,6 +42,8 @@ CASES = {
     "adamw-zero3-bf16": (2, 4, 1, 3, False, False),
     "muon-zero1": (2, 4, 1, 1, False, False),
     "muon-zero2-accumulating": (2, 2, 2, 2, False, False),
+    "odd-zero1": (2, 4, 1, 1, False, False),
+    "odd-zero3": (2, 4, 1, 3, False, False),
     "tied-zero1": (2, 4, 1, 1, False, False),
     "tied-zero3": (2, 2, 2, 3, False, False),
     "adamw-tensor2": (2, 4, 2, 1, False, False, 2),

@@ -58,6 +58,7 @@ def compilations(trainer_with, **settings):
     backend = CompileCounterWithBackend("aot_eager")
     with mock.patch.object(torch, "compile", partial(torch.compile, backend=backend)):
         trainer = trainer_with(compile=True, **settings)
+    backend.frame_count = 0  # The check of attention has compiled too.
     for step in (1, 2, 3):
         trainer.take_step(step)
         trainer.engine.token_losses([rows[:1] for rows in trainer.feeder.micro_batches(step)[0]])

@@ -48,6 +48,17 @@ def test_the_first_loss_equals_transformers(campaign, from_hub, name, zero_stage
     assert ours(sample).input_ids == theirs(sample).input_ids
 
 
+@pytest.mark.slow
+@pytest.mark.real_text
+def test_the_default_rate_improves_a_checkpoint(campaign, from_hub, real_corpus):
+    from_hub("google/flan-t5-small")
+    campaign.configure(top={"corpus": str(real_corpus)}, init_from="google/flan-t5-small", steps=12)
+    campaign.configure(validate_every_steps=1).table("language", MODEL).train(MODEL)
+    first, *later = campaign.metrics(MODEL, "validation_loss").values()
+    print(first, later)
+    assert max(later) < first
+
+
 def test_a_given_tokenizer_says_what_it_loses_and_may_go_once_training_has_it(campaign, from_hub):
     shutil.copy(from_hub("google-t5/t5-small") / "spiece.model", campaign.folder / "t5.model")
     text.write_hplt(campaign.corpus(MODEL), text.documents(200, letters="abcdefgh語"))

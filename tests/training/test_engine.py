@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from manyt5.model.initialisation import new_model, random_weights, weight_scale
+from manyt5.recipe.layout import Layout
 from support.ranks import run_ranks
 from training import engine_cases as cases
 
@@ -88,6 +89,25 @@ def test_any_layout_resumes_from_another(results, plain, name):
     assert results[name]["losses_resumed_from_zero1"] == pytest.approx(
         expected, abs=tolerance_of(name)
     )
+
+
+@pytest.mark.parametrize(
+    ("version", "zero_stage", "compiled", "is_safe"),
+    [
+        ("0.19.2", 1, True, False),
+        ("0.19.6", 1, True, True),
+        ("0.19.6", 2, False, False),
+        ("0.20.3", 2, True, True),
+    ],
+)
+def test_overlap_is_off_where_deepspeed_s_streams_race(
+    monkeypatch, version, zero_stage, compiled, is_safe
+):
+    from manyt5.training import zero
+
+    monkeypatch.setattr(zero.deepspeed, "__version__", version)
+    layout = Layout(8, 1, 1, zero_stage, False, False, compile=compiled)
+    assert zero.overlap_is_safe(layout, largest_tensor=11, bucket_elements=10) == is_safe
 
 
 def test_no_rank_builds_the_whole_model_under_zero3(results):

@@ -19,6 +19,11 @@ def test_a_finished_run_is_extended_and_no_step_is_taken_twice(campaign):
     assert min(campaign.metrics(MODEL, "peak_memory_gib").values()) > 0.1
     assert 0 < sum(campaign.metrics(MODEL, "data_wait_seconds").values()) < math.inf
 
+    campaign.configure(extend_to_steps=400).run_stages().start_training(MODEL)
+    assert campaign.configure(extend_to_steps=None).pending() == [
+        f"train {MODEL}",
+        f"export {MODEL}",
+    ]
     campaign.configure(extend_to_steps=40, checkpoint_every_steps=10)
     assert "steps 7 to 40" in campaign.train(MODEL)
     assert first.items() < campaign.metrics(MODEL).items()

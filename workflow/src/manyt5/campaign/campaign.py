@@ -22,6 +22,9 @@ from manyt5.campaign.settings import Defaults, ModelSettings, TextSettings, sett
 from manyt5.campaign.table import TABLE_FILE, Row, read_table
 from manyt5.campaign.yaml_files import Source
 
+# The default for a checkpoint that is trained already. Started runs depend on it.
+_CONTINUING_RATE = 0.002
+
 
 @dataclass(frozen=True)
 class Language:
@@ -72,7 +75,9 @@ class Campaign:
         """0 if it was never extended. An extension holds also when its setting is removed."""
         run = self.started[model].settled["run"] if model in self.started else {}
         asked = self.models[model].settings.extend_to_steps if model in self.models else None
-        return max(asked or 0, run["steps"] if run.get("earlier_ends") else 0)
+        settled = run["steps"] if run.get("earlier_ends") else 0
+        is_finished = model in self.started and self.started[model].manifest
+        return max(asked or 0, settled) if is_finished else asked or settled
 
     def built_in_defaults(self, model: str) -> dict[str, Any]:
         """A started training keeps the defaults of its first start, whatever an upgrade brings."""
@@ -108,6 +113,8 @@ def load_campaign(
     def add_model(name: str, place: str, languages: list[str], own: Mapping[str, Any]) -> None:
         with problems.collecting(place):
             layers = (campaign.built_in_defaults(name), config.defaults, own, what_if)
+            if settle(ModelSettings, *layers).init_from:
+                layers = (layers[0] | {"learning_rate": _CONTINUING_RATE}, *layers[1:])
             settings, extras = settle_with_deepspeed(ModelSettings, campaign.hardware, *layers)
             settings, given = with_given_parts(settings, started.get(name))
             members = tuple(sorted(languages))

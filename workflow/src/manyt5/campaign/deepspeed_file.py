@@ -48,17 +48,25 @@ _CHOICES: dict[str, tuple[str | None, Mapping[str, Any]]] = {
     "zero_optimization.offload_param.device": (None, dict.fromkeys(["cpu", "none"])),
     "optimizer.params.adam_w_mode": (None, {"true": None}),
     "scheduler.params.warmup_min_lr": (None, {"0": None}),
+    "scheduler.params.last_batch_iteration": (None, {"-1": None}),
     "scheduler.params.warmup_type": (None, {"linear": None}),
 }
 _ACCUMULATION = "gradient_accumulation_steps"
+_ZERO_TUNING = (
+    *("allgather_partitions", "allgather_bucket_size", "reduce_scatter", "reduce_bucket_size"),
+    *("overlap_comm", "contiguous_gradients", "round_robin_gradients", "sub_group_size"),
+    *("stage3_", "offload_param.", "ignore_unused_parameters", "memory_efficient_linear"),
+)
 # They tune DeepSpeed or its logging, and change no result.
 _PASSED_ON = (
-    *("zero_optimization.", "activation_checkpointing.", "comms_logger.", "flops_profiler."),
+    *(f"zero_optimization.{key}" for key in _ZERO_TUNING),
+    *("activation_checkpointing.", "comms_logger.", "flops_profiler."),
     *("steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state"),
     *("communication_data_type", "data_types.", "prescale_gradients"),
 )
 _WITHOUT_EFFECT = (
     *("fp16.", "zero_optimization.offload_optimizer.", "optimizer.params.torch_adam"),
+    *("tensorboard.", "wandb.", "csv_monitor.", "zero_optimization.cpu_offload_use_pin_memory"),
     *("zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer"),
 )
 
@@ -100,7 +108,7 @@ def _read(path: Path) -> dict[str, Any]:
         if isinstance(value, dict | list):
             for name, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from leaves(f"{key}.{name}".lstrip("."), item)
-        elif value not in ("auto", None):
+        elif value is not None and str(value).strip().lower() != "auto":
             yield key, int(value) if isinstance(value, float) and value.is_integer() else value
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -140,7 +148,7 @@ def _sort_out(
                 value
             )
         elif not (meanings or key == _ACCUMULATION or key.startswith(_WITHOUT_EFFECT)):
-            advice = suggestion(key, [*_SETTINGS, *_CHOICES, _ACCUMULATION])
+            advice = suggestion(key, [*_SETTINGS, *_CHOICES, _ACCUMULATION, *_PASSED_ON])
             raise UserError(f"{path}: manyt5 cannot follow {key}; remove it, or {advice}")
     return stated, extras
 

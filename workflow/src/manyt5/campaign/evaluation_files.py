@@ -1,13 +1,13 @@
 """Finds each language's evaluation files, whichever code their makers have used for it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
 import langcodes
+from langcodes.data_dicts import LIKELY_SUBTAGS
 
-from manyt5.campaign.errors import UserError
 from manyt5.campaign.later_settings import EvaluationSettings
 from manyt5.campaign.tasks import Task
 
@@ -18,6 +18,7 @@ _WIKIPEDIA_CODES = {
     **{"als": "gsw", "no": "nb", "bh": "bho", "nrm": "nrf"},
     **{"zh-yue": "yue", "zh-min-nan": "nan", "zh-classical": "lzh"},
 }
+_SERBO_CROATIAN = ("bos_Latn", "hrv_Latn", "srp_Latn")
 _TREEBANK_CODES = {
     **{"zh_gsd": "zh_Hant", "zh_pud": "zh_Hant", "zh_gsdsimp": "zh_Hans"},
     **{"sr_set": "sr_Latn", "nno_norne": "nn", "nob_norne": "nb"},
@@ -31,15 +32,24 @@ def _language(code: str) -> str:
     return langcodes.standardize_tag(bare, macro=True) if re.fullmatch("[a-z]{2,3}", bare) else code
 
 
+def _script(code: str) -> str | None:
+    """The one that it states, or else its language's usual one, if that is known."""
+    likely = LIKELY_SUBTAGS.get(_language(code))
+    usual = langcodes.Language.get(likely).script if likely else None
+    return code.partition("_")[2] or ("Hang" if usual == "Kore" else usual)
+
+
 class EvaluationFiles:
-    def __init__(self, settings: EvaluationSettings, table_codes: Collection[str]) -> None:
-        self._table_codes = table_codes
+    def __init__(self, settings: EvaluationSettings) -> None:
+        # Folders that are named, and not there. They stop only a run that needs them.
+        self.problems: list[str] = []
         self._pairs = {
-            path.parent.name: path for path in _files("multiblimp", settings.multiblimp, "data.tsv")
+            path.parent.name: path
+            for path in self._files("multiblimp", settings.multiblimp, "data.tsv")
         }
         # By format, code and split.
         self._entities: dict[str, dict[str, dict[str, list[Path]]]] = {".iob2": {}, ".parquet": {}}
-        for path in _files("ner", settings.ner, "*.iob2", "*.parquet"):
+        for path in self._files("ner", settings.ner, "*.iob2", "*.parquet"):
             code = _WIKIPEDIA_CODES.get(path.parent.name, path.parent.name)
             if path.suffix == ".iob2" and (named := _UNER.match(path.name)):
                 code = _TREEBANK_CODES.get(named[0], named[1] or named[2])
@@ -69,26 +79,20 @@ class EvaluationFiles:
         if language in by_code:
             return [language]
         same = [code for code in by_code if _language(code) == _language(language)]
-        return [code for code in same if self._has_script_of(language, code)]
+        if not same and language in _SERBO_CROATIAN and "hbs" in by_code:
+            return ["hbs"]
+        own_script = language.partition("_")[2]
+        return [code for code in same if not own_script or _script(code) in (own_script, None)]
 
-    def _has_script_of(self, language: str, code: str) -> bool:
-        own, stated = language.partition("_")[2], code.partition("_")[2]
-        if stated:
-            return own in (stated, "")
-        if sum(_language(row) == _language(language) for row in self._table_codes) == 1:
-            return True
-        return own in (langcodes.Language.get(_language(code)).maximize().script, "")
-
-
-def _files(key: str, folder: str | None, *patterns: str) -> list[Path]:
-    if folder is None:
-        return []
-    root = Path(folder).expanduser()
-    found = sorted(path for pattern in patterns for path in root.rglob(pattern))
-    found = [p for p in found if not any(n.startswith(".") for n in p.relative_to(root).parts)]
-    if not found:
-        raise UserError(
-            f"evaluation.{key} is {folder}, which holds no {' or '.join(patterns)}; put the files "
-            "there, or remove the key"
-        )
-    return found
+    def _files(self, key: str, folder: str | None, *patterns: str) -> list[Path]:
+        if folder is None:
+            return []
+        root = Path(folder).expanduser()
+        found = sorted(path for pattern in patterns for path in root.rglob(pattern))
+        found = [p for p in found if not any(n.startswith(".") for n in p.relative_to(root).parts)]
+        if not found:
+            self.problems.append(
+                f"evaluation.{key} is {folder}, which holds no {' or '.join(patterns)}; put the "
+                "files there, or remove the key"
+            )
+        return found

@@ -102,6 +102,8 @@ def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[s
             for name in sorted(saved[key].keys() & current[key].keys()):
                 if saved[key][name] != current[key][name]:
                     yield f"the corpus file {name}{suffix} changed its size"
+        elif key in ("base_training", "base_weights"):
+            yield "its base has got other weights"
         elif not (key == "seed" and suffix):
             yield f"{key}{suffix} changed from {_shown(old)} to {_shown(new)}"
 

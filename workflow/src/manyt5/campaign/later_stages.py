@@ -11,6 +11,7 @@ from manyt5.campaign.evaluation_files import EvaluationFiles
 from manyt5.campaign.finetunes import Finetune, tuning_settings
 from manyt5.campaign.identities import finetune_identity
 from manyt5.campaign.pending import Stage
+from manyt5.campaign.records import Record
 from manyt5.campaign.specs import EvaluateSpec, ExportSpec, FinetuneSpec, ShardSpec, Spec
 from manyt5.campaign.stage_parts import Fetches, ModelSource, rank_job_fields
 
@@ -41,14 +42,17 @@ class LaterStages:
     ) -> None:
         self._campaign, self._shards, self._fetches = campaign, shards, fetches
         self._sources = dict(pretrained)
-        self._files = EvaluationFiles(campaign.config.evaluation, campaign.languages)
+        self._files = EvaluationFiles(campaign.config.evaluation)
+        self.missing_files = self._files.problems
         self.finetunes: dict[str, FinetuneStages] = {}
         self.ner: dict[str, Stage[FinetuneSpec]] = {}
         self.evaluations: dict[str, Stage[EvaluateSpec]] = {}
         for name, model in campaign.models.items():
             self._add_evaluation(name, pretrained[name], model.languages)
         for name, baseline in campaign.config.baselines.items():
-            self._sources[name] = fetches.source(baseline.base)
+            self._sources[name] = fetches.source(
+                baseline.base, Record.read(campaign.results.evaluation(name))
+            )
             languages = baseline.languages or list(shards or campaign.languages)
             self._add_evaluation(name, self._sources[name], languages)
         for name, finetune in campaign.finetunes.items():
@@ -57,13 +61,16 @@ class LaterStages:
     def _add_finetune(self, name: str, finetune: Finetune) -> None:
         if finetune.base in self._campaign.finetunes.keys() - self._sources.keys():
             raise UserError(f"{finetune.place}: its base is a fine-tune; list that one before it")
-        base = self._sources.get(finetune.base) or self._fetches.source(finetune.base)
+        base = self._sources.get(finetune.base) or self._fetches.source(
+            finetune.base, self._campaign.started.get(name)
+        )
         train = self._tuning(name, None, finetune, base)
         spec = ExportSpec(
             results_root=self._campaign.results.root,
             identity={"training": train.spec.fingerprint},
             model=name,
             language_names={},
+            base_folder=base.folder,
         )
         export = Stage(spec, [train, *base.stages])
         self.finetunes[name] = FinetuneStages(train, export)
@@ -85,6 +92,7 @@ class LaterStages:
             settings=finetune.settings,
             built_in_defaults={} if language else campaign.built_in_defaults(name),
             deepspeed_extras=finetune.deepspeed_extras,
+            base_name=finetune.base,
             base_folder=base.folder,
             tasks=finetune.tasks,
         )
@@ -116,12 +124,17 @@ class LaterStages:
                 **inputs,
             },
             model=name,
+            model_name=baseline.base if (baseline := campaign.config.baselines.get(name)) else name,
             model_folder=source.folder,
             settings=settings,
             minimal_pairs=pairs,
             finetunes={stage.spec.folder: stage.spec.fingerprint for stage in ner},
             **inputs,
         )
+        earlier = Record.read(spec.folder) if self.missing_files else None
+        if earlier and earlier.manifest and earlier.identity["model"] == source.identity:
+            # The files may go once they have been scored.
+            spec = spec.model_copy(update={"identity": earlier.identity})
         # Purged shards are not made again for the sake of their few held-out documents.
         trained_on = {code for record in campaign.started.values() for code in record.texts}
         unmade = [stage for code, stage in shards.items() if code not in trained_on]

@@ -51,8 +51,7 @@ def resolve_layout(
     layout = replace(layout, **chosen)
     if pilot and pilot.describes(layout) and not settings.sequences_per_device:
         micro = max(n for n in divisors(share) if n <= pilot.layout.sequences_per_device)
-        if pilot.layout.accumulation_steps == 1:
-            # It stopped at its own batch's size, and not for lack of memory.
+        if not pilot.is_memory_bound:
             micro = max(micro, layout.sequences_per_device)
         layout = replace(layout, sequences_per_device=micro, accumulation_steps=share // micro)
     return layout

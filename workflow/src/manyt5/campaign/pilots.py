@@ -17,6 +17,8 @@ class Pilot:
     # The fastest that it tried, with the largest micro-batch that fitted.
     layout: Layout
     tokens_per_second_per_device: float
+    # False if its micro-batch stopped growing at the batch's size, or for lack of time.
+    is_memory_bound: bool
 
     def applies_to(self, layout: Layout) -> bool:
         """More devices only leave each with less of the optimiser's state."""
@@ -33,7 +35,11 @@ def pilot_folder(results: Results, site: Site, hardware: Hardware, settings: Mod
     """Models share a pilot if they do the same work with the same software and devices."""
     work = workload(settings, settings.vocab_size, precision_on(hardware, settings))
     devices = hardware.model_dump(exclude={"cores_per_device"})
-    key = [site.software, devices, asdict(work), settings.optimiser]
+    # A pilot tries only what the settings leave open.
+    fixed = settings.model_dump(
+        include={"optimiser", "sequences_per_device", "compile", "attention"}
+    )
+    key = [site.software, devices, asdict(work), fixed]
     return results.pilots / fingerprint({"pilot": key})
 
 
@@ -42,4 +48,6 @@ def read_pilot(folder: Path) -> Pilot | None:
     if not record or not record.manifest:
         return None
     found = record.manifest
-    return Pilot(Layout(**found["layout"]), found["tokens_per_second_per_device"])
+    return Pilot(
+        Layout(**found["layout"]), found["tokens_per_second_per_device"], found["is_memory_bound"]
+    )

@@ -1,5 +1,6 @@
 """Models and tokenizers from elsewhere: a folder, or a name on the Hugging Face Hub."""
 
+import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from typing import Any
 
 from manyt5.campaign.errors import UserError
 
+# Many repositories hold their weights in several formats; the first that is there is taken.
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_BYTES_CHECKED = 2**20
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", re.ASCII)
 
 
@@ -42,6 +46,18 @@ class Pretrained:
                 "model on the Hub such as google/mt5-base"
             )
         return self.path / name
+
+    def checksum(self) -> str | None:
+        """Of a folder's config and the ends of its weights. None if it has no weights."""
+        files = sorted(path for pattern in WEIGHT_FILES for path in self.path.glob(pattern))
+        digest = hashlib.sha256()
+        for path in [*files, *self.path.glob("config.json")]:
+            with path.open("rb") as file:
+                digest.update(file.read(_BYTES_CHECKED))
+                digest.update(str(size := file.seek(0, 2)).encode())
+                file.seek(max(0, size - _BYTES_CHECKED))
+                digest.update(file.read())
+        return digest.hexdigest()[:16] if files else None
 
     def config(self) -> dict[str, Any]:
         path = self.small_file("config.json")

@@ -75,7 +75,9 @@ def _csv(path: Path, fields: Sequence[str]) -> Records:
     lines = io.StringIO(read_text(path)).readlines()
     csv.field_size_limit(2**31 - 1)
     start, delimiter = _find_header(lines, fields)
-    reader = csv.reader(lines[start:], delimiter=delimiter, strict=True)
+    # Only if the header has spaces after its delimiters are they no part of the text.
+    is_spaced = any(f"{delimiter} " in line for line in lines[start : start + 1])
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     header: list[str] = []
     line = start + 1
     try:
@@ -88,6 +90,8 @@ def _csv(path: Path, fields: Sequence[str]) -> Records:
             elif any(map(str.strip, cells)):
                 if len(cells) < width or any(map(str.strip, cells[len(header) :])):
                     raise csv.Error(f"it has {len(cells)} cells, and the header {len(header)}")
+                if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+                    raise csv.Error("a quoted cell runs on over the next rows")
                 yield f"line {line}", dict(zip(header, cells, strict=False))
             line = start + reader.line_num + 1
     except csv.Error as error:

@@ -25,10 +25,13 @@ class Run(Strict):
     # Where it ended before it was extended.
     earlier_ends: list[int] = []  # noqa: RUF012
 
-    def extended_to(self, steps: int | None) -> "Run":
-        if steps is None or steps <= self.steps:
+    def extended_to(self, steps: int | None, steps_saved: int) -> "Run":
+        """An extension that is under way may also be shortened, down to its next step."""
+        can_shorten = self.earlier_ends and steps_saved < self.steps
+        if steps is None or (steps <= self.steps and not can_shorten):
             return self
-        ends = [*self.earlier_ends, self.steps]
+        steps = max(steps, steps_saved + 1)
+        ends = [end for end in [*self.earlier_ends, self.steps] if end < steps]
         return self.model_copy(update={"steps": steps, "earlier_ends": ends})
 
 

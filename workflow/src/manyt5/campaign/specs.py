@@ -146,6 +146,10 @@ class TrainingSpec(RankSpec):
     settings: TrainingSettings
     built_in_defaults: dict[str, Any]
 
+    @property
+    def way_to_start_over(self) -> str:
+        return f"run `manyt5 retrain {self.model}`"
+
     def own_record(self) -> Record | None:
         record = Record.read(self.folder)
         if record and record.identity != self.identity:
@@ -180,6 +184,7 @@ class FinetuneSpec(TrainingSpec):
     rule: Literal["finetune", "ner"]
     language: str | None
     settings: TuningSettings
+    base_name: str
     base_folder: Path
     tasks: dict[str, Task]
 
@@ -188,6 +193,12 @@ class FinetuneSpec(TrainingSpec):
         if self.language:
             return self.results.ner(self.model, self.language)
         return self.results.train(self.model)
+
+    @property
+    def way_to_start_over(self) -> str:
+        if self.language:
+            return f"delete {self.folder} (the settings are under evaluation.ner_settings)"
+        return super().way_to_start_over
 
 
 class PilotSpec(RankSpec):
@@ -211,6 +222,8 @@ class ExportSpec(_Spec):
     step: int | None = None
     # An export of an earlier step was made before the run was extended.
     least_step: int = 0
+    # Where a fine-tune's base is now, if it may have moved.
+    base_folder: Path | None = None
 
     @property
     def folder(self) -> Path:
@@ -225,6 +238,7 @@ class ExportSpec(_Spec):
 class EvaluateSpec(_Spec):
     rule: Literal["evaluate"] = "evaluate"
     model: str
+    model_name: str
     model_folder: Path
     settings: EvaluationSettings
     # By language.

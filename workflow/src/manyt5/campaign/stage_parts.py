@@ -8,7 +8,7 @@ from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.paths import Results
 from manyt5.campaign.pending import Stage
 from manyt5.campaign.pretrained import Pretrained
-from manyt5.campaign.records import Identity, fingerprint
+from manyt5.campaign.records import Identity, Record, fingerprint
 from manyt5.campaign.specs import (
     FetchSpec,
     Spec,
@@ -29,10 +29,13 @@ class Fetches:
         self._results = results
         self.stages: dict[str, Stage[FetchSpec]] = {}
 
-    def source(self, name: str) -> ModelSource:
-        outside = Pretrained(name)
-        if not outside.on_hub:
-            return ModelSource(outside.path, [], {"base": name})
+    def source(self, name: str, used_before: Record | None = None) -> ModelSource:
+        """A folder counts by its content, so it may move, and go once it has been used."""
+        outside, settled = Pretrained(name), used_before.settled if used_before else {}
+        is_as_before = settled.get("base_name") == name
+        known = settled["base_weights"] if is_as_before else None
+        if known or not outside.on_hub:
+            return ModelSource(outside.path, [], {"base_weights": outside.checksum() or known})
         spec = FetchSpec(
             results_root=self._results.root,
             identity={"name": name},

@@ -130,7 +130,7 @@ class Graph:
             identity={"training": train.spec.fingerprint},
             model=model.name,
             language_names={code: self.campaign.languages[code].row.name for code in tokens},
-            least_step=model.settings.extend_to_steps or 0,
+            least_step=self.campaign.extended_steps(model.name),
         )
         return ModelStages(tokenizer, tokens, train, Stage(export, [train]))
 

@@ -35,6 +35,10 @@ class Task(Strict):
             identity[split] = [[p.name, n] for p, n in zip(identity[split], sizes, strict=True)]
         return identity
 
+    @property
+    def missing_files(self) -> list[Path]:
+        return [path for path in [*self.train, *self.validation] if not path.is_file()]
+
     def pairs(self, files: Iterable[Path]) -> Iterator[Pair]:
         named = filter(None, _PLACEHOLDER.findall(self.template or ""))
         fields = list(named) if self.template else [self.input_field]

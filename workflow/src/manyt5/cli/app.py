@@ -110,13 +110,13 @@ def status(
 ) -> None:
     """Show where each model stands."""
     from manyt5.cli.watch import watch
-    from manyt5.reporting.status import model_statuses, status_table
+    from manyt5.reporting.status import baseline_statuses, model_statuses, status_table
     from manyt5.workflow.observation import observe
 
     def status_text() -> str:
         forecast = _forecast(profile, config_files)
         activity = observe(forecast.campaign.results)
-        statuses = model_statuses(forecast, activity)
+        statuses = model_statuses(forecast, activity) + baseline_statuses(forecast, activity)
         warnings = forecast.graph.changes_under_trainings()
         if not as_json:
             lines = (f"\nwarning: {warning}" for warning in warnings)

@@ -23,6 +23,7 @@ def doctor(forecast: Forecast) -> bool:
         list(preflight.container_problems(site)) or software_problems(site)
     )
     checks["corpus"] = lambda: preflight.corpus_problems(specs)
+    checks["tasks and evaluation files"] = lambda: preflight.later_input_problems(specs, forecast)
     checks["space"] = lambda: preflight.space_problems(specs, forecast)
     is_healthy = True
     for name, check in checks.items():

@@ -7,6 +7,7 @@ from typing import Any
 
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.failures import read_failure
+from manyt5.campaign.hardware import GIB
 from manyt5.campaign.layouts import resolve_layout
 from manyt5.campaign.progress import say
 from manyt5.campaign.specs import PilotSpec
@@ -26,8 +27,8 @@ from snakemake_executor_plugin_submitit.scheduler import Scheduler
 from snakemake_executor_plugin_submitit.submission import drop_inherited_slurm_variables
 from snakemake_executor_plugin_submitit.tracking import TrackedJob
 
-# Enough to cross the network once.
-_MOST_NODES = 2
+# Enough to cross the network. A model whose state needs more gets more.
+_USUAL_NODES = 2
 _POLL_SECONDS = 3.0
 
 
@@ -55,8 +56,14 @@ def run_pilot(forecast: Forecast, model: str | None) -> None:
 
 def _pilot_spec(forecast: Forecast, name: str) -> PilotSpec:
     training, hardware = forecast.graph.models[name].train.spec, forecast.campaign.hardware
-    layout = resolve_layout(training.settings, hardware, forecast.models[name].work)
-    devices = min(layout.devices, _MOST_NODES * hardware.devices_per_node)
+    work = forecast.models[name].work
+    layout = resolve_layout(training.settings, hardware, work)
+    smallest = replace(layout, sequences_per_device=1)
+    devices = min(layout.devices, _USUAL_NODES * hardware.devices_per_node)
+    while devices < layout.devices and not replace(smallest, devices=devices).fits(
+        work, hardware.device_memory_gib * GIB
+    ):
+        devices = min(layout.devices, 2 * devices)
     fields = rank_job_fields(forecast.campaign)
     fields.update(site_proof=None, retries_without_progress=0)
     return PilotSpec(

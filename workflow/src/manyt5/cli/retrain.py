@@ -12,10 +12,15 @@ def retrain(results: Results, model: str) -> None:
         path.parent.name for part in ("train", "hf") for path in results.models.glob(f"*/{part}")
     )
     check_model_name(model, trained, "training")
-    jobs = [job for job in known_jobs(results) if job.model == model]
+    # Also the fine-tunes that read its export.
+    jobs = [
+        job
+        for job in known_jobs(results)
+        if job.model == model or getattr(job.spec, "base_name", None) == model
+    ]
     queued = in_slurm(jobs)
-    if running := [job.title for job in jobs if job.title in queued or job.holds_its_folder]:
-        raise UserError(f"{running[0]} is still running; run `manyt5 cancel {model}` first")
+    for job in (job for job in jobs if job.title in queued or job.holds_its_folder):
+        raise UserError(f"{job.title} is still running; run `manyt5 cancel {job.model}` first")
 
     aside = results.retired / f"{model}-{time.strftime('%Y%m%d-%H%M%S')}"
     while aside.exists():

@@ -3,17 +3,15 @@
 import huggingface_hub
 
 from manyt5.campaign.paths import MANIFEST, RECORD
-from manyt5.campaign.pretrained import hub_error
+from manyt5.campaign.pretrained import WEIGHT_FILES, hub_error
 from manyt5.campaign.records import Outcome
 from manyt5.campaign.specs import FetchSpec
 
 _SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja"]
-# Many repositories hold their weights in several formats; the first that is there is taken.
-_WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
 
 
 def fetch(spec: FetchSpec) -> Outcome:
-    for weights in _WEIGHT_FILES:
+    for weights in WEIGHT_FILES:
         try:
             huggingface_hub.snapshot_download(
                 spec.repository,

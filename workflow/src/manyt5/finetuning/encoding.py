@@ -24,17 +24,16 @@ class PairEncoder:
             cut = [ids[-limit:] or [self.tokenizer.eos_token_id] for ids in whole]
         else:
             cut = self._cut(texts, whole, limit)
-        return self._counted("input", whole, cut)
+        return self._counted("input", texts, whole, cut)
 
     def targets(self, texts: Sequence[str]) -> list[Ids]:
         limit = self.settings.target_length
-        self.counts["targets_empty"] += sum(not text.strip() for text in texts)
         if self.is_causal:
             bare = self._encode(texts, add_special_tokens=False)
             whole = [[*ids, self.tokenizer.eos_token_id] for ids in bare]
-            return self._counted("target", whole, [ids[:limit] for ids in whole])
+            return self._counted("target", texts, whole, [ids[:limit] for ids in whole])
         whole = self._encode(texts)
-        return self._counted("target", whole, self._cut(texts, whole, limit))
+        return self._counted("target", texts, whole, self._cut(texts, whole, limit))
 
     def _encode(self, texts: Sequence[str], **options: Any) -> list[Ids]:
         encoded = self.tokenizer(list(texts), split_special_tokens=True, verbose=False, **options)
@@ -47,9 +46,12 @@ class PairEncoder:
             for text, ids in zip(texts, whole, strict=True)
         ]
 
-    def _counted(self, side: str, whole: list[Ids], cut: list[Ids]) -> list[Ids]:
+    def _counted(
+        self, side: str, texts: Sequence[str], whole: list[Ids], cut: list[Ids]
+    ) -> list[Ids]:
         lost = [max(0, len(a) - len(b)) for a, b in zip(whole, cut, strict=True)]
         self.counts[f"{side}s"] += len(cut)
+        self.counts[f"{side}s_empty"] += sum(not text.strip() for text in texts)
         self.counts[f"{side}s_truncated"] += sum(map(bool, lost))
         self.counts[f"{side}_tokens_cut"] += sum(lost)
         if (unknown := self.tokenizer.unk_token_id) != self.tokenizer.eos_token_id:
@@ -68,6 +70,7 @@ def loss_warnings(what: str, counts: dict[str, int]) -> list[str]:
         warnings.append(
             f"{what}: the base's tokenizer has made {unknown:,} stretches of text <unk>"
         )
-    if empty := counts.get("targets_empty"):
-        warnings.append(f"{what}: {empty:,} targets are empty, and teach the model to say nothing")
+    for side in ("inputs", "targets"):
+        if empty := counts.get(f"{side}_empty"):
+            warnings.append(f"{what}: {empty:,} of {counts[side]:,} {side} are empty")
     return warnings

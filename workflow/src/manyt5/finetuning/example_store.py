@@ -1,6 +1,6 @@
 """A split's tokenized examples on disk. The first rank writes them, and all ranks map them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _TYPE = np.dtype("<i4")
 
 
 def write_examples(
-    stem: Path, tasks: Mapping[str, Iterable[Pair]], encoder: PairEncoder, beat: Callable[[], None]
+    stem: Path, tasks: Mapping[str, Iterable[Pair]], encoder: PairEncoder
 ) -> dict[str, int]:
     """Task after task. Gives the number in each."""
     ids, lengths, counts = bytearray(), bytearray(), dict.fromkeys(tasks, 0)
@@ -29,7 +29,6 @@ def write_examples(
             ids += np.fromiter(chain(*rows), _TYPE).tobytes()
             lengths += np.fromiter(map(len, rows), _TYPE).tobytes()
             counts[name] += len(some)
-            beat()
     write_atomically(stem.with_suffix(".ids"), bytes(ids))
     write_atomically(stem.with_suffix(".lengths"), bytes(lengths))
     return counts

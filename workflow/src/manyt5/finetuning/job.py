@@ -35,7 +35,7 @@ _Scored = tuple[dict[str, Any], list[tuple[str, str, str]]]
 def finetune(spec: FinetuneSpec, session: Session) -> bool:
     """False if it stopped on request."""
     ranks, settings = session.ranks, spec.settings
-    prepared = ranks.on_first(partial(prepare, spec, session.heartbeat))
+    prepared = ranks.on_first(partial(prepare, spec))
     settled, store = prepared.settled, prepared.store("train")
     warnings = list(settled["warnings"])
     if settled["padding_share"] >= MOST_PADDING:

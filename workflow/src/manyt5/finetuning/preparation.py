@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -61,15 +61,19 @@ class Prepared:
         )
 
 
-def prepare(spec: FinetuneSpec, heartbeat: Callable[[], None]) -> Prepared:
+def prepare(spec: FinetuneSpec) -> Prepared:
     if spec.language:
         _clear_if_outdated(spec)
     record = spec.own_record()
     if record is None:
-        record = Record(identity=spec.identity, settled=_tokenize(spec, heartbeat))
+        record = Record(identity=spec.identity, settled=_tokenize(spec))
     elif not (spec.folder / REFERENCES).exists():
-        record.settled = _tokenize(spec, heartbeat) | record.settled
-    record.settled["base_folder"] = str(spec.base_folder)
+        record.settled = _tokenize(spec) | record.settled
+    record.settled["base_name"], record.settled["base_folder"] = (
+        spec.base_name,
+        str(spec.base_folder),
+    )
+    record.settled["base_weights"] = spec.identity.get("base_weights")
     prepared = Prepared(spec, record.settled)
     layout = kept_layout(spec.settings, spec.hardware, record.settled)
     if layout is None:
@@ -100,16 +104,14 @@ def _pairs(spec: FinetuneSpec, task: Task, split: str, is_causal: bool) -> Itera
     return ((text + cue, target) for text, target in task.pairs(files))
 
 
-def _tokenize(spec: FinetuneSpec, heartbeat: Callable[[], None]) -> dict[str, Any]:
+def _tokenize(spec: FinetuneSpec) -> dict[str, Any]:
     config, tokenizer = load_config(spec.base_folder), load_tokenizer(spec.base_folder)
     is_causal, settings = not config.is_encoder_decoder, spec.settings
     examples, counts, warnings = {}, {}, []
     for split in ("train", "validation"):
         encoder = PairEncoder(tokenizer, is_causal, settings)
         pairs = {name: _pairs(spec, task, split, is_causal) for name, task in spec.tasks.items()}
-        examples[split] = write_examples(
-            spec.folder / "examples" / split, pairs, encoder, heartbeat
-        )
+        examples[split] = write_examples(spec.folder / "examples" / split, pairs, encoder)
         counts[split] = dict(encoder.counts)
         warnings += loss_warnings(split, counts[split])
     if not all(examples["train"].values()):

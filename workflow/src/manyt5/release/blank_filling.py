@@ -45,7 +45,8 @@ class BlankFiller:
         prefix = "▁" if f"▁{sentinel_piece(0)}" in vocabulary else ""
         while (piece := prefix + sentinel_piece(len(self.sentinels))) in vocabulary:
             self.sentinels.append(vocabulary[piece])
-        if not self._model.stock.config.is_encoder_decoder or len(self.sentinels) < 2:
+        is_like_t5 = self._model.stock.config.is_encoder_decoder and self._tokenizer.is_fast
+        if not is_like_t5 or len(self.sentinels) < 2:
             raise UserError(
                 f"the model in {folder} has no sentinels to fill in; only a model like T5 can be "
                 "a baseline"

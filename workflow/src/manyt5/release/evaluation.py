@@ -55,22 +55,43 @@ def evaluate(spec: EvaluateSpec, cores: int) -> Outcome:
     for task, found in (item for each in manifests for item in each.get("scores", {}).items()):
         scores.setdefault(task, {}).update(found)
 
+    _keep_scores_whose_files_are_gone(spec, scores, no_data)
     scores[NO_DATA] = {task: languages for task, languages in no_data.items() if languages}
     path = spec.results.scores(spec.model)
     write_atomically(path, json.dumps(scores, ensure_ascii=False, indent=1).encode())
     put_scores_in_card(spec.results.export(spec.model) / "README.md", read_scores(path))
-    return Outcome(summary=f"the scores are in {path}", facts={}, outputs=[])
+    used = {
+        "base_name": spec.model_name,
+        "base_weights": spec.identity["model"].get("base_weights"),
+    }
+    return Outcome(summary=f"the scores are in {path}", facts={}, outputs=[], settled=used)
+
+
+def _keep_scores_whose_files_are_gone(
+    spec: EvaluateSpec, scores: dict[str, dict[str, Any]], no_data: dict[str, dict[str, str]]
+) -> None:
+    path = _part_file(spec, "all")
+    earlier = read_json(path) or {}
+    for task in (task for task in ("multiblimp", "ner") if getattr(spec.settings, task)):
+        for language in sorted(no_data[task].keys() & earlier.get(task, {}).keys()):
+            scores.setdefault(task, {})[language] = earlier[task][language]
+            del no_data[task][language]
+    write_json(path, scores)
+
+
+def _part_file(spec: EvaluateSpec, depends_on: Any) -> Path:
+    key = fingerprint({"model": spec.identity["model"], "part": depends_on})
+    return spec.folder / SCORE_PARTS.replace("*", key)
 
 
 def _kept_part(spec: EvaluateSpec, depends_on: Any, work: Callable[[], _Part]) -> _Part:
     """So that a restart, or more data, does not score everything again."""
-    key = fingerprint({"model": spec.identity["model"], "part": depends_on})
-    path = spec.folder / SCORE_PARTS.replace("*", key)
+    path = _part_file(spec, depends_on)
     if kept := read_json(path):
         return dict(kept["scores"])
     if not isinstance(part := work(), str):
         write_json(path, {"scores": part})
-        write_json(spec.folder / PROGRESS, {"part": key})
+        write_json(spec.folder / PROGRESS, {"part": path.name})
     return part
 
 

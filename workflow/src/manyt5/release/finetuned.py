@@ -22,7 +22,7 @@ _TOKENIZER_FILES = ["tokenizer*", "*.model", "vocab*", "merges.txt", "*tokens*.j
 def finetuned_model(
     spec: ExportSpec, training: Record, step: int, weights: dict[str, Tensor], draft: Path
 ) -> Converted:
-    base = Path(training.settled["base_folder"])
+    base = spec.base_folder or Path(training.settled["base_folder"])
     stock = load_stock(base).eval()
     set_weights(stock, weights)
     config = json.loads((base / "config.json").read_bytes())

@@ -22,16 +22,16 @@ from transformers import {kind}, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained(folder)
 model = {kind}.from_pretrained(folder)
-inputs = tokenizer({text}, return_tensors="pt")
+inputs = tokenizer({text}, {options}return_tensors="pt")
 print(tokenizer.decode(model.generate(**inputs, max_new_tokens=16)[0]))
 ```
 
 Pass `split_special_tokens=True` for raw text in which `</s>` or `<extra_id_0>` is only text."""
 
 
-def _usage(text: str, is_causal: bool = False) -> str:
+def _usage(text: str, is_causal: bool = False, options: str = "") -> str:
     kind = "AutoModelForCausalLM" if is_causal else "AutoModelForSeq2SeqLM"
-    return _USAGE.format(kind=kind, text=repr(text).replace("`", r"\x60"))
+    return _USAGE.format(kind=kind, options=options, text=repr(text).replace("`", r"\x60"))
 
 
 def pretrained_card(spec: ExportSpec, training: Record, settings: RecipeSettings, step: int) -> str:
@@ -107,10 +107,10 @@ tags: [manyt5]
 
 # {as_text(spec.model)}
 
-{as_text(training.identity["base"])}, fine-tuned with manyt5 {__version__}. In a prompt, put your
+{as_text(settled["base_name"])}, fine-tuned with manyt5 {__version__}. In a prompt, put your
 text in the place of each `{{field}}`.
 
-{_usage(next(iter(prompts.values())), settled["is_causal"])}
+{_usage(next(iter(prompts.values())), settled["is_causal"], "split_special_tokens=True, ")}
 
 ## Data
 

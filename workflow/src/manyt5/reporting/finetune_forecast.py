@@ -21,6 +21,7 @@ from manyt5.reporting.run_forecast import FinetuneForecast
 from manyt5.reporting.speed import Speeds
 
 _BYTES_PER_TOKEN = 4
+_ASSUMED_EXAMPLES = 10_000
 _TOKENS_OF_A_SENTENCE_AND_ITS_ENTITIES = (40, 12)
 
 
@@ -42,6 +43,13 @@ def forecast_finetune(campaign: Campaign, spec: FinetuneSpec, speeds: Speeds) ->
         kept = kept_layout(settings, hardware, settled)
         layout = kept or resolve_layout(settings, hardware, longest)
         steps_saved = max(CheckpointFolders(spec.folder).steps(), default=0) if record else 0
+    read = run.sequences_per_step * mean.input_length
+    if settings.tokens_per_step and read < settings.tokens_per_step / 2:
+        warnings.append(
+            f"a step of {spec.label} has {run.sequences_per_step} sequences and only about "
+            f"{read:,} input tokens, since tokens_per_step counts each sequence at its longest; "
+            "lower input_length and target_length, or give sequences_per_step"
+        )
     basis: Basis = "measured" if record else "assumed"
     return FinetuneForecast(
         name=spec.label,
@@ -53,7 +61,9 @@ def forecast_finetune(campaign: Campaign, spec: FinetuneSpec, speeds: Speeds) ->
         input_tokens=run.steps * run.sequences_per_step * mean.input_length,
         speed=speeds.of(settings, mean, layout.devices),
         steps_saved=steps_saved,
-        steps_basis="given",
+        steps_basis="assumed"
+        if settled.get("are_examples_assumed") and not settings.steps
+        else "given",
         tokens_basis=basis,
         parameters_basis="assumed",
         layout_basis=basis,
@@ -69,14 +79,21 @@ def _assumed(campaign: Campaign, spec: FinetuneSpec, warnings: list[str]) -> dic
         examples = {spec.language: sum(map(count_sentences, spec.tasks[spec.language].train))}
         mean: list[float] = list(map(min, _TOKENS_OF_A_SENTENCE_AND_ITS_ENTITIES, limits))
         examples[spec.language] = max(1, examples[spec.language])
+    elif missing := [path for task in spec.tasks.values() for path in task.missing_files]:
+        examples, mean = dict.fromkeys(spec.tasks, _ASSUMED_EXAMPLES), [n / 2 for n in limits]
+        warnings.append(
+            f"there is no {missing[0]}; the plan takes each task to have "
+            f"{_ASSUMED_EXAMPLES:,} examples"
+        )
     else:
         examples, mean = _count_pairs(spec, limits)
-    config = base_config(campaign, spec.identity["base"], warnings)
+    config = base_config(campaign, spec.base_name, warnings)
     rows = config.get("vocab_size", 0)
     run = finetune_run(spec.settings, spec.hardware, rows, spec.tasks, examples)
     return {
         "run": run.model_dump(),
         "examples": {"train": examples},
+        "are_examples_assumed": any(task.missing_files for task in spec.tasks.values()),
         "base_config": config,
         "mean_lengths": mean,
         "longest": limits,
@@ -109,8 +126,6 @@ def base_config(campaign: Campaign, base: str, warnings: list[str]) -> Mapping[s
         try:
             return source.config()
         except UserError as error:
-            if not source.on_hub:
-                raise
             warnings.append(f"{error}. The plan takes it to be as large as T5 base")
     config: dict[str, Any] = config_files(shape, vocab_size)["config.json"]
     return config

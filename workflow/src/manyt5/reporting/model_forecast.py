@@ -60,7 +60,7 @@ def forecast_model(
     else:
         run, tokens = _unstarted_run(campaign, stages, texts)
         is_measured = stages.tokenizer.manifest is not None
-    run = run.extended_to(settings.extend_to_steps)
+    run = run.extended_to(settings.extend_to_steps, steps_saved)
     work = workload(settings, run.vocab_size, run.precision)
     layout = layout or resolve_layout(settings, hardware, work, pilot)
     pilot = pilot if pilot and pilot.describes(layout) else None

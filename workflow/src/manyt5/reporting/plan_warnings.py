@@ -95,4 +95,5 @@ def campaign_warnings(forecast: Forecast, billed_gpu_hours_left: float) -> Itera
             f"there is no corpus, and no `characters` in the table, for {', '.join(unknown)}; "
             "the plan takes each to be as large as sample_characters"
         )
+    yield from forecast.graph.later.missing_files
     yield from forecast.campaign.warnings

@@ -1,6 +1,7 @@
 """Where each model stands. It needs no controller, and does without Slurm if it must."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from manyt5.campaign.failures import CANCELLED_CAUSE, read_failure
 from manyt5.campaign.history import read_attempts, read_metrics
@@ -16,22 +17,22 @@ _METRICS_TAIL_BYTES = 2**16
 _BAD_ENDS = ("FAILED", "GAVE_UP", "EXHAUSTED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "CANCELLED")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelStatus:
     name: str
     stage: str
     slurm_job: str | None
     state: str
-    step: int
-    steps: int
-    loss: float | None
-    tokens_per_second: float | None
-    hours_left: float
-    restarts: int
-    device_hours_spent: float
+    step: int = 0
+    steps: int = 0
+    loss: float | None = None
+    tokens_per_second: float | None = None
+    hours_left: float = 0.0
+    restarts: int = 0
+    device_hours_spent: float = 0.0
     # "slurm" for its accounting; "log" for the training's own, which misses a job's start-up.
-    spent_source: str
-    device_hours_planned: float
+    spent_source: str = "log"
+    device_hours_planned: float = 0.0
     failure: str | None
     log: str | None
 
@@ -40,14 +41,32 @@ def model_statuses(forecast: Forecast, activity: Activity) -> list[ModelStatus]:
     return [_model_status(name, forecast, activity) for name in forecast.runs]
 
 
+def baseline_statuses(forecast: Forecast, activity: Activity) -> list[ModelStatus]:
+    """They have stages, and no training."""
+    stages = [forecast.graph.later.evaluations[name] for name in forecast.campaign.config.baselines]
+    return [ModelStatus(name=s.spec.label, **_whereabouts([s], s, activity)) for s in stages]
+
+
+def _whereabouts(
+    goals: list[Stage[Spec]], shown_when_done: Stage[Spec], activity: Activity
+) -> dict[str, Any]:
+    stage = _current_stage(pending_stages(goals), activity)
+    spec = (stage or shown_when_done).spec
+    job, log = activity.of(spec.rule, spec.label), spec.results.log(spec.rule, spec.label)
+    failure = _failure(spec, job) if stage else None
+    return {
+        "stage": spec.rule if stage else "done",
+        "slurm_job": job.slurm_job,
+        "state": _state(job, failure) if stage else "COMPLETED",
+        "failure": failure,
+        "log": str(log) if log.exists() else None,
+    }
+
+
 def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelStatus:
     model, stages = forecast.runs[name], forecast.graph.trained[name]
     goals: list[Stage[Spec]] = [stages.export, forecast.graph.later.evaluations[name]]
-    stage = _current_stage(pending_stages(goals), activity)
-    spec = (stage or stages.train).spec
-    job, training = activity.of(spec.rule, spec.label), activity.of(stages.train.spec.rule, name)
-    failure = _failure(spec, job) if stage else None
-
+    training = activity.of(stages.train.spec.rule, name)
     folder = stages.train.spec.folder
     rows = [row for row in read_metrics(folder, _METRICS_TAIL_BYTES) if "loss" in row]
     attempts = read_attempts(folder)
@@ -58,12 +77,9 @@ def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelSta
     accounted = (training.node_hours or 0) * forecast.campaign.hardware.devices_per_node
     # Accounting counts whole seconds, and may have forgotten early jobs.
     is_accounted = training.node_hours is not None and accounted >= 0.9 * logged
-    log = spec.results.log(spec.rule, spec.label)
     return ModelStatus(
         name=name,
-        stage=spec.rule if stage else "done",
-        slurm_job=job.slurm_job,
-        state=_state(job, failure) if stage else "COMPLETED",
+        **_whereabouts(goals, stages.train, activity),
         step=step,
         steps=model.run.steps,
         loss=rows[-1]["loss"] if rows else None,
@@ -73,8 +89,6 @@ def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelSta
         device_hours_spent=accounted if is_accounted else logged,
         spent_source="slurm" if is_accounted else "log",
         device_hours_planned=training.planned_device_hours or model.device_hours,
-        failure=failure,
-        log=str(log) if log.exists() else None,
     )
 
 
@@ -108,7 +122,7 @@ def status_table(statuses: list[ModelStatus], slurm_error: str | None) -> str:
     rows = [
         [
             *(each.name, each.stage, each.slurm_job or "", each.state),
-            f"{each.step:,}/{each.steps:,}",
+            f"{each.step:,}/{each.steps:,}" if each.steps else "",
             "" if each.loss is None else f"{each.loss:.3f}",
             count_text(each.tokens_per_second) if each.tokens_per_second else "",
             duration_text(3600 * each.hours_left) if each.hours_left else "",

@@ -19,7 +19,7 @@ from manyt5.training.groups import parallel_groups
 from manyt5.training.kernels import allow_tf32, compile_blocks
 from manyt5.training.optimisers import new_optimiser
 from manyt5.training.ranks import Ranks
-from manyt5.training.zero import deepspeed_config
+from manyt5.training.zero import deepspeed_config, overlap_is_safe
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,20 @@ class Builder:
     ) -> Engine:
         allow_tf32()
         optimiser = new_optimiser(model, settings, scale_of)
-        return Engine(model, optimiser, self.layout, self._config(settings), self.heartbeat)
+        config, largest = self._config(settings), max(p.numel() for p in model.parameters())
+        zero = config["zero_optimization"]
+        if not overlap_is_safe(self.layout, largest, zero["reduce_bucket_size"]):
+            zero["overlap_comm"] = False
+        return Engine(model, optimiser, self.layout, config, self.heartbeat)
 
-    def t5_engine(self, settings: RecipeSettings, vocab_size: int, weights: WeightSource) -> Engine:
+    def t5_engine(
+        self,
+        settings: RecipeSettings,
+        vocab_size: int,
+        weights: WeightSource,
+        scales: Mapping[str, float] | None = None,
+    ) -> Engine:
+        """`scales` gives each weight's size, if it did not start at t5x's."""
         layout, parts = self.layout, self.layout.tensor_parallel
         shape = settings.model.per_device(parts)
         options = (settings.z_loss, layout.activation_checkpointing)
@@ -59,7 +70,8 @@ class Builder:
             model = new_model(shape, vocab_size, weights, *options, self.dtype)
         if layout.compile:
             compile_blocks(model)
-        return self.engine(model, settings, partial(weight_scale, shape=settings.model))
+        scale_of = scales.__getitem__ if scales else partial(weight_scale, shape=settings.model)
+        return self.engine(model, settings, scale_of)
 
     def _sharded(
         self, build: Callable[[], T5], settings: UpdateSettings, weights: WeightSource

@@ -28,9 +28,15 @@ from manyt5.training.ranks import Ranks
 class Checkpoints:
     """All ranks call these methods together. Each file has one rank that writes and reads it."""
 
-    def __init__(self, train_folder: Path, ranks: Ranks, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        train_folder: Path,
+        ranks: Ranks,
+        warn: Callable[[str], None],
+        way_to_start_over: str = "start over",
+    ) -> None:
         self.folders = CheckpointFolders(train_folder)
-        self._ranks, self._warn = ranks, warn
+        self._ranks, self._warn, self._way_to_start_over = ranks, warn, way_to_start_over
 
     def save(self, engine: Engine, step: int, validation_loss: float | None) -> None:
         final = self.folders.folder(step)
@@ -48,7 +54,7 @@ class Checkpoints:
                     tensor = engine.whole(name, kind)
                     if owner == self._ranks.rank:
                         held[unfinished / file][name] = tensor.cpu().clone()
-            for written in self._ranks.gather(partial(_write, held, step)):
+            for written in self._ranks.gather(partial(_write, held, step, self._way_to_start_over)):
                 checksums |= written
         manifest = {
             "step": step,
@@ -78,7 +84,7 @@ class Checkpoints:
         if damaged:
             listed = "; ".join(f"{self.folders.folder(s)}: {why}" for s, why in damaged.items())
             raise UserError(
-                f"every checkpoint is damaged ({listed}); restore one, or run `manyt5 retrain`"
+                f"every checkpoint is damaged ({listed}); restore one, or {self._way_to_start_over}"
             )
         return None
 
@@ -125,11 +131,13 @@ class Checkpoints:
             write_json(self.folders.train_folder / PROGRESS, {"step": whole_step})
 
 
-def _write(files: dict[Path, dict[str, Tensor]], step: int) -> dict[str, int]:
+def _write(
+    files: dict[Path, dict[str, Tensor]], step: int, way_to_start_over: str
+) -> dict[str, int]:
     for name, tensor in (item for tensors in files.values() for item in tensors.items()):
         if not tensor.isfinite().all():
             raise UserError(
                 f"{name} is not finite at step {step}, so nothing was saved; "
-                "lower learning_rate and run `manyt5 retrain`"
+                f"lower learning_rate and {way_to_start_over}"
             )
     return {path.name: write_tensors(path, tensors) for path, tensors in files.items()}

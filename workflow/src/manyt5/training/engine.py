@@ -130,10 +130,13 @@ class Engine:
         if kind == WEIGHT:
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
                 parameter.data.copy_(tensor)
-            fragments.safe_set_full_fp32_param(parameter, tensor)
-        else:
-            fragments.safe_set_full_optimizer_state(parameter, tensor, kind)
+        zero.set_state(parameter, None if kind == WEIGHT else kind, tensor)
         self.heartbeat()
+
+    def change_layout(self, layout: Layout) -> None:
+        """Its micro-batch, attention or accumulation, after an even number of micro-steps."""
+        self.layout, rows = layout, self._engine.train_micro_batch_size_per_gpu()
+        self._engine.set_train_batch_size(rows * layout.accumulation_steps * layout.replicas)
 
     def close(self) -> None:
         """Takes DeepSpeed's hooks off the model, so that its memory can be freed."""

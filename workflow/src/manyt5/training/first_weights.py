@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from manyt5.campaign.errors import UserError
+from manyt5.campaign.pretrained import WEIGHT_FILES
 from manyt5.model.initialisation import WeightSource
+from manyt5.model.t5 import T5
+from manyt5.recipe.shapes import Shape
 
 # Libraries differ in which name of a tied tensor they save.
 _OTHER_NAMES = {"shared.weight": ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]}
@@ -31,8 +34,20 @@ def saved_weights(folder: Path) -> WeightSource:
     return weight
 
 
+def weight_scales(folder: Path, shape: Shape, vocab_size: int) -> dict[str, float]:
+    """Each weight's RMS, which training has moved far from t5x's initial sizes.
+
+    As powers of two, since weights with the same rate share one of ZeRO's groups.
+    """
+    weights = saved_weights(folder)
+    with torch.device("meta"):
+        parameters = dict(T5(shape, vocab_size).named_parameters())
+    sizes = {name: weights(name, p.shape).square().mean().sqrt() for name, p in parameters.items()}
+    return {name: float(size.clamp(min=1e-3).log2().round().exp2()) for name, size in sizes.items()}
+
+
 def _readers(folder: Path) -> dict[str, Callable[[], Tensor]]:
-    files = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])
     readers: dict[str, Callable[[], Tensor]] = {}
     for file in files:
         try:

@@ -1,5 +1,6 @@
 """The choice of kernels: tf32, fused attention where it is right, and compiled blocks."""
 
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -30,37 +31,57 @@ def compile_blocks(model: nn.Module) -> None:
         block.forward = torch.compile(block.forward, dynamic=False)  # type: ignore[method-assign]
 
 
-def fused_attention_fault(work: Workload, device: torch.device) -> str | None:
+def fused_attention_fault(work: Workload, device: torch.device, is_compiled: bool) -> str | None:
     """How the kernel that SDPA picks differs from the math kernel, at this run's sizes.
 
     ROCm's has given wrong results with a bias, and no error (pytorch issue 147460).
     """
     dtype = torch.bfloat16 if work.bytes_per_value == 2 else torch.float32
+    fused = torch.compile(_attention, dynamic=False) if is_compiled else _attention
     generator = torch.Generator().manual_seed(0)
-    for length, is_causal in ((work.input_keys, False), (work.target_length, True)):
-        rows = torch.randn(4, 2, work.shape.heads, length, work.shape.d_kv, generator=generator)
+    for case, bias in _biases(work, generator):
+        size = (4, 2, work.shape.heads, bias.shape[-1], work.shape.d_kv)
+        rows = torch.randn(size, generator=generator)
         rows[0] *= work.shape.d_kv**-0.5
-        bias = torch.randn(1, work.shape.heads, length, length, generator=generator)
-        if is_causal:
-            bias += torch.full((length, length), -torch.inf).triu(1)
         rows, bias = rows.to(device, dtype), bias.to(device, dtype)
         with attention_kernels("math"):
-            expected = _attend(rows.float(), bias.float())
+            expected = _results(_attention, rows.float(), bias.float())
         try:
-            found = _attend(rows, bias)
+            found = _results(fused, rows, bias)
         except RuntimeError as error:
             return f"fused attention fails ({str(error).splitlines()[0]})"
         for name, right in expected.items():
             error_share = float((found[name].float() - right).norm() / right.norm())
             if not error_share <= _TOLERANCE:
-                return f"fused attention's {name} is off by {error_share:.0%} at length {length}"
+                return f"fused attention's {name} is off by {error_share:.0%} in {case}"
     return None
 
 
-def _attend(rows: Tensor, bias: Tensor) -> dict[str, Tensor]:
-    leaves = [tensor.clone().requires_grad_() for tensor in (*rows[:3], bias)]
-    query, key, value, bias = leaves
-    output = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
-    gradients = torch.autograd.grad(output, leaves, rows[3], materialize_grads=True)
-    names = (f"{name} gradient" for name in ("query", "key", "value", "bias"))
+def _biases(work: Workload, generator: torch.Generator) -> Iterator[tuple[str, Tensor]]:
+    inputs, targets = (
+        torch.randn(1, work.shape.heads, length, length, generator=generator)
+        for length in (max(2, work.input_keys), max(2, work.target_length))
+    )
+    yield "the encoder", inputs
+    yield "the decoder", targets + torch.full_like(targets, -torch.inf).triu(1)
+    if work.pads_inputs:
+        padding = torch.zeros(2, 1, 1, inputs.shape[-1])
+        padding[1, ..., inputs.shape[-1] // 2 :] = -torch.inf
+        yield "a padded encoder", inputs + padding
+        yield "padded cross-attention", padding
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
+
+
+def _results(attention: Callable[..., Tensor], rows: Tensor, bias: Tensor) -> dict[str, Tensor]:
+    leaves = dict(zip(("query", "key", "value"), rows, strict=False)) | {"bias": bias}
+    leaves = {name: tensor.clone() for name, tensor in leaves.items()}
+    # Padding alone has nothing to learn.
+    learnt = [name for name in leaves if name != "bias" or bias.shape[2] > 1]
+    sources = [leaves[name].requires_grad_() for name in learnt]
+    output = attention(*leaves.values())
+    gradients = torch.autograd.grad(output, sources, rows[3], materialize_grads=True)
+    names = (f"{name} gradient" for name in learnt)
     return {"output": output.detach(), **dict(zip(names, gradients, strict=True))}

@@ -122,7 +122,7 @@ class Trainer:
             raise UserError(
                 f"the loss or gradient was not finite in {self._skipped_in_a_row} steps in a row, "
                 f"up to step {step:,}. None of them was applied or saved. Lower learning_rate and "
-                f"run `manyt5 retrain {self.spec.model}`."
+                f"{self.spec.way_to_start_over}."
             )
 
     def _log(self, step: int, sums: Tensor, rate: float) -> None:

@@ -25,11 +25,14 @@ _UPDATE_RMS = 0.2
 def new_optimiser(
     model: nn.Module, settings: UpdateSettings, scale_of: Callable[[str], float] | None = None
 ) -> torch.optim.AdamW:
-    """`scale_of` gives 1 for tables and norms. Without it, all weights have the same rate."""
+    """Without `scale_of`, all weights have the same rate."""
+    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
         scale = scale_of(name) if scale_of else 1.0
-        decays = scale != 1 if scale_of else parameter.dim() > 1
+        decays = (
+            len(getattr(parameter, "ds_shape", parameter.shape)) == 2 and parameter not in tables
+        )
         is_muon = settings.optimiser == "muon" and decays and "lm_head" not in name
         groups.setdefault((scale, decays, is_muon), []).append(parameter)
     return (Muon if settings.optimiser == "muon" else torch.optim.AdamW)(

@@ -34,8 +34,8 @@ def pilot(spec: PilotSpec, session: Session) -> bool:
         "all_reduce_gb_per_second": _all_reduce_gb_per_second(ranks),
     }
     work = workload(settings, settings.vocab_size, precision_on(spec.hardware, settings))
-    one_micro_step = replace(spec.layout, accumulation_steps=1, compile=False)
-    asked = replace(one_micro_step, attention=settings.attention or "fused")
+    attention = settings.attention or "fused"
+    asked = replace(spec.layout, accumulation_steps=2, compile=False, attention=attention)
     builder = session.builder(asked, work)
     weights = random_weights(settings.model, spec.seed)
     engine = builder.t5_engine(settings, work.vocab_size, weights)
@@ -47,8 +47,7 @@ def pilot(spec: PilotSpec, session: Session) -> bool:
     search.run(list(dict.fromkeys(attentions)))
 
     best = max(search.fitting, key=lambda trial: trial.tokens_per_second_per_device)
-    micro_steps = spec.layout.device_share // best.layout.sequences_per_device
-    facts |= asdict(replace(best, layout=replace(best.layout, accumulation_steps=micro_steps)))
+    facts |= asdict(best) | {"is_memory_bound": best.layout.attention in search.memory_bound}
     facts["trials"] = list(map(asdict, search.trials))
     outcome = Outcome("", facts, outputs=[], warnings=search.warnings)
     ranks.on_first(partial(Record(identity=spec.identity).finish, spec.folder, outcome))

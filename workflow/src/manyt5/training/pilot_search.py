@@ -17,6 +17,7 @@ from manyt5.training.kernels import compile_blocks
 from manyt5.training.peak_memory import peak_memory_bytes, reset_peak_memory
 from manyt5.training.session import Session
 
+# With one more to warm up, an even number, as a change of accumulation needs.
 TIMED_STEPS = 3
 
 
@@ -39,6 +40,8 @@ class Search:
     # For each choice of kernels, the trial with the largest micro-batch that fitted.
     fitting: list[Trial] = field(default_factory=list)
 
+    memory_bound: set[Attention] = field(default_factory=set)
+
     def run(self, attentions: list[Attention]) -> None:
         for attention in attentions:
             self._grow(replace(self.engine.layout, attention=attention))
@@ -59,10 +62,14 @@ class Search:
         """
         given, done = self.spec.settings.sequences_per_device, list[Trial]()
         for rows in [given] if given else divisors(self.spec.layout.device_share):
-            if done and (self._expected_gib(done, rows) > self.usable_gib or self._is_late()):
+            if done and self._is_late():
                 break
-            trial = self._time(replace(layout, sequences_per_device=rows))
-            if trial.peak_memory_gib > self.usable_gib:
+            may_fit = not done or self._expected_gib(done, rows) <= self.usable_gib
+            # From the second micro-step on, the gradients lie beside the activations.
+            micro_steps = min(2, self.spec.layout.device_share // rows)
+            sized = replace(layout, sequences_per_device=rows, accumulation_steps=micro_steps)
+            if not may_fit or (trial := self._time(sized)).peak_memory_gib > self.usable_gib:
+                self.memory_bound.add(layout.attention)
                 break
             done.append(trial)
         self.fitting += done[-1:]
@@ -106,14 +113,16 @@ class Search:
             for length in (work.input_length, work.target_length)
         ]
         batch += [batch[0] > 0] if work.pads_inputs else []
-        self.engine.layout, seconds = layout, []
+        micro_batches, seconds = [tuple(batch)] * layout.accumulation_steps, []
+        targets = layout.replicas * layout.device_share * work.target_length
+        self.engine.change_layout(layout)
         reset_peak_memory(ranks.device)
         for _ in range(1 + TIMED_STEPS):
             started = time.perf_counter()
-            self.engine.step([tuple(batch)], layout.replicas * batch[1].numel(), rate=0.0).tolist()
+            self.engine.step(micro_batches, targets, rate=0.0).tolist()
             seconds.append(time.perf_counter() - started)
         step_seconds, peak = ranks.largest(median(seconds[1:]), peak_memory_bytes(ranks.device))
-        speed = rows * work.input_length / layout.tensor_parallel / step_seconds
+        speed = layout.device_share * work.input_length / layout.tensor_parallel / step_seconds
         self.session.say(
             f"{layout.choices_text}: {speed:,.0f} tokens/s per device, {peak / GIB:.1f} GiB"
         )

@@ -29,7 +29,7 @@ def pretrain(spec: TrainSpec, session: Session) -> bool:
         weights = random_weights(settings.model, spec.seed)
         if spec.first_weights and not is_resuming:
             weights = saved_weights(spec.first_weights)
-        return builder.t5_engine(settings, run.vocab_size, weights)
+        return builder.t5_engine(settings, run.vocab_size, weights, start.weight_scales)
 
     facts = train(session, spec, run, course, new_engine)
     if facts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
@@ -47,7 +48,8 @@ class Session:
             )
         if layout.attention == "fused":
             own_work = work.per_device(layout.tensor_parallel)
-            faults = self.ranks.gather(lambda: fused_attention_fault(own_work, self.ranks.device))
+            check = partial(fused_attention_fault, own_work, self.ranks.device, layout.compile)
+            faults = self.ranks.gather(check)
             if fault := next(filter(None, faults), None):
                 self.warn(f"{fault}; using the math kernel, which is slower")
                 layout = replace(layout, attention="math")
@@ -67,7 +69,7 @@ def train(
     Gives the facts for the manifest, or None if it stopped on request.
     """
     ranks = session.ranks
-    checkpoints = Checkpoints(spec.folder, ranks, session.warn)
+    checkpoints = Checkpoints(spec.folder, ranks, session.warn, spec.way_to_start_over)
     newest = checkpoints.newest_whole()
     resumed_step = newest["step"] if newest else 0
     feeder, engine = Feeder(course.micro_batches, ranks.device), new_engine(bool(newest))

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_atomically
 from manyt5.campaign.layouts import kept_layout, layout_request, resolve_layout
@@ -13,6 +14,7 @@ from manyt5.campaign.records import Record, finished_manifest
 from manyt5.campaign.runs import Run, resolve_run, workload
 from manyt5.campaign.specs import TrainingSpec, TrainSpec
 from manyt5.recipe.layout import Layout
+from manyt5.training.first_weights import weight_scales
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Start:
     stores: dict[str, tuple[Path, dict[str, Any]]]
     pieces: int
     first_sentinel: int
+    weight_scales: dict[str, float] | None
 
 
 def settle_run(spec: TrainSpec) -> Start:
@@ -49,18 +52,25 @@ def settle_run(spec: TrainSpec) -> Start:
             "text_tokens": text_tokens,
             "built_in_defaults": spec.built_in_defaults,
         }
+        if spec.first_weights:
+            settled["scales"] = weight_scales(spec.first_weights, settings.model, run.vocab_size)
         record = Record(identity=spec.identity, settled=settled)
         # The weights mean nothing without it, so it must outlive a purge of the other stages.
         model = (tokenizer_folder / TOKENIZER_MODEL).read_bytes()
         write_atomically(spec.folder / TOKENIZER_MODEL, model)
-    run = Run.model_validate(record.settled["run"]).extended_to(settings.extend_to_steps)
+    steps_saved = max(CheckpointFolders(spec.folder).steps(), default=0)
+    run = Run.model_validate(record.settled["run"]).extended_to(
+        settings.extend_to_steps, steps_saved
+    )
     work = workload(settings, run.vocab_size, run.precision)
     layout = kept_layout(settings, spec.hardware, record.settled) or resolve_layout(
         settings, spec.hardware, work, read_pilot(spec.pilot_folder)
     )
     keep_choices(record, spec, run, layout)
     pieces = tokenizer["pieces"]
-    return Start(run, layout, stores, pieces, pieces - tokenizer["sentinels"])
+    return Start(
+        run, layout, stores, pieces, pieces - tokenizer["sentinels"], record.settled.get("scales")
+    )
 
 
 def keep_choices(record: Record, spec: TrainingSpec, run: Run, layout: Layout) -> None:

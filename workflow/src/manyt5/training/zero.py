@@ -7,6 +7,7 @@ from typing import Any
 import deepspeed
 from packaging.version import Version
 from torch import Tensor, distributed
+from torch.nn import functional
 
 from manyt5.recipe.layout import Layout
 from manyt5.training.optimisers import Matrices
@@ -43,6 +44,34 @@ def deepspeed_config(
         "zero_force_ds_cpu_optimizer": False,
         "zero_allow_untested_optimizer": True,
     }
+
+
+def overlap_is_safe(layout: Layout, largest_tensor: int, bucket_elements: int) -> bool:
+    """Older versions let the reduction's stream race with the backward pass, with no error."""
+    version = Version(deepspeed.__version__)
+    reads_too_early = layout.compile and version < Version("0.19.6")
+    is_oversized = layout.zero_stage == 2 and largest_tensor > bucket_elements
+    return not (reads_too_early or (is_oversized and version < Version("0.20.3")))
+
+
+def set_state(parameter: Any, moment: str | None, whole: Tensor) -> None:
+    """This rank's part of a moment, or else of the fp32 weights."""
+    fragments = deepspeed.utils
+    set_weights, set_moment = (
+        fragments.safe_set_full_fp32_param,
+        fragments.safe_set_full_optimizer_state,
+    )
+    if hasattr(parameter, "ds_tensor"):
+        # ZeRO 3's own way fails unless the ranks divide the tensor evenly.
+        size = parameter.ds_tensor.ds_numel
+        own = whole.flatten()[distributed.get_rank() * size :][:size]
+        whole = functional.pad(own, (0, size - len(own)))
+        set_weights = fragments.safe_set_local_fp32_param
+        set_moment = fragments.safe_set_local_optimizer_state
+    if moment:
+        set_moment(parameter, whole, moment)
+    else:
+        set_weights(parameter, whole)
 
 
 def link_moments(zero_optimiser: Any) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.config import CONFIG_FILE
+from manyt5.campaign.errors import Problems, UserError
 from manyt5.campaign.files import read_json
 from manyt5.campaign.paths import PROGRESS
 from manyt5.campaign.pretrained import Pretrained
@@ -27,7 +28,7 @@ def problems_before_running(specs: Sequence[Spec], forecast: Forecast) -> list[s
     return [
         *lost_work_problems(specs, forecast),
         *corpus_problems(specs),
-        *baseline_problems(specs, forecast),
+        *later_input_problems(specs, forecast),
         *site_problems(forecast.site),
         *limit_problems(specs, forecast),
         *space_problems(specs, forecast),
@@ -56,11 +57,26 @@ def lost_work_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[st
             yield f"{spec.folder} has lost every checkpoint up to step {saved['step']}; {way_on}"
 
 
-def baseline_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
-    for name, baseline in forecast.campaign.config.baselines.items():
-        is_pending = any(spec.wildcards.get("model") == name for spec in specs)
-        if is_pending and not Pretrained(baseline.base).config().get("is_encoder_decoder"):
-            yield f"the baseline {name} is no encoder-decoder; only a model like T5 can be scored"
+def later_input_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
+    """The plan does without these files, but the jobs cannot."""
+    campaign, problems = forecast.campaign, Problems()
+    if any(spec.rule == "evaluate" for spec in specs):
+        yield from forecast.graph.later.missing_files
+    pending = {spec.wildcards.get("model") for spec in specs}
+    for name, finetune in campaign.finetunes.items():
+        if any((spec.rule, spec.label) == ("finetune", name) for spec in specs):
+            missing = [path for task in finetune.tasks.values() for path in task.missing_files]
+            for path in missing if name not in campaign.started else []:
+                problems.add(f"there is no task file at {path}; mend the path", finetune.place)
+            if finetune.base not in forecast.graph.later.evaluations:
+                with problems.collecting(finetune.place):
+                    Pretrained(finetune.base).config()
+    for name in (name for name in campaign.config.baselines if name in pending):
+        with problems.collecting(f"{CONFIG_FILE} (baseline {name})"):
+            config = Pretrained(campaign.config.baselines[name].base).config()
+            if not config.get("is_encoder_decoder") or "ByT5" in str(config.get("tokenizer_class")):
+                raise UserError("only an encoder-decoder with T5's sentinels can be scored")
+    yield from problems.as_error().problems
 
 
 def corpus_problems(specs: Sequence[Spec]) -> Iterator[str]:
