@@ -20,9 +20,9 @@ test-slow: $(INSTALLED)
 # The worker's tests, on the versions in LUMI's image. IMAGE_PYTHON is a Python 3.12 of its own.
 IMAGE_PYTHON ?= $(VENV)/image/bin/python
 test-image: $(IMAGE_PYTHON)
-	$(IMAGE_PYTHON) -m pip install --quiet -r envs/lumi-image.txt pytest hypothesis psutil
-	PYTHONPATH="$(CURDIR)/workflow/src" $(IMAGE_PYTHON) -m pytest -m "not slow" \
-		tests/data tests/model tests/training tests/release $(PYTEST_ARGS)
+	$(IMAGE_PYTHON) -m pip install --quiet -r envs/lumi-image.txt pytest hypothesis psutil langcodes seqeval
+	PYTHONPATH="$(CURDIR)/workflow/src" $(IMAGE_PYTHON) -m pytest -m "not slow and not controller" \
+		tests/data tests/model tests/training tests/finetuning tests/release $(PYTEST_ARGS)
 
 $(VENV)/image/bin/python:
 	python3.12 -m venv $(VENV)/image

@@ -91,7 +91,7 @@ def test_bits_per_byte_count_the_same_bytes_for_any_tokenizer(guesser, t5_small)
     targets = sum(len(guesser.tokenize(span).ids) + 1 for span in hidden)
     assert guessed["loss"] == pytest.approx(math.log(448))
     assert guessed["bits_per_byte"] == pytest.approx(targets * math.log2(448) / guessed["bytes"])
-    assert score_held_out(t5_small, ["北京很大" * 50], settings)["bits_per_byte"] is None
+    assert score_held_out(t5_small, ["北京 很大 " * 50], settings)["bits_per_byte"] is None
 
 
 def test_files_are_found_under_the_codes_that_their_makers_use(tmp_path):
@@ -127,6 +127,7 @@ def test_files_are_found_under_the_codes_that_their_makers_use(tmp_path):
     assert "holds no data.tsv" in problem
 
 
+@pytest.mark.controller
 def test_a_baseline_follows_its_weights_and_keeps_its_scores_when_files_go(campaign):
     def accuracy():
         campaign.run_stages("evaluate")
@@ -189,6 +190,7 @@ def test_a_model_that_has_learnt_its_entities_gets_a_high_f1(campaign):
 
 
 @pytest.mark.real_text
+@pytest.mark.controller
 def test_english_dutch_and_chinese_get_their_scores_from_one_run(campaign, real_corpus):
     data, codes = real_corpus.parent / "eval", ["cmn_Hans", "eng_Latn", "nld_Latn"]
     evaluation = {"multiblimp": str(data / "multiblimp"), "ner": str(data / "uner")}

@@ -147,7 +147,7 @@ def test_measurements_replace_assumptions_and_the_plan_is_what_happens(campaign)
 def test_a_run_prints_its_forecast_and_a_budget_stops_it(campaign):
     campaign.languages(MODEL).configure(steps=3_600, tokens_per_second_per_device=128)
     output = campaign.configure(top={"budget_gpu_hours": 1.5}).run(succeeds=False)
-    assert "5 pending jobs, 1 of them trainings: 2 device-hours" in output
+    assert "6 pending jobs, 1 of them trainings: 2 device-hours" in output
     assert "budget_gpu_hours in config/config.yaml is 1.5" in output
     assert not campaign.results.exists()
     assert "3 pending jobs, 0 of them trainings" in campaign.run("tokens")

@@ -39,8 +39,8 @@ def test_overfitting_is_a_rising_validation_loss_under_a_falling_training_loss()
 def test_a_failed_run_leaves_a_report_and_a_status_in_which_text_stays_text(campaign):
     campaign.languages(MODEL).table("language\tname", f"{MODEL}\t{NAME}", "fao_Latn")
     write(campaign.corpus("fao_Latn") / "[red]<img src=x>.jsonl.zst", b"")
-    scores = {"multiblimp": {MODEL: {"accuracy": 0.875, "pairs": 8}}}
-    write(campaign.results / "models" / MODEL / "scores.json", json.dumps(scores).encode())
+    write(campaign.folder / "pairs/nno/data.tsv", b"sen\twrong_sen\tphenomenon\na\tb\t=1+1")
+    campaign.configure(top={"evaluation": {"multiblimp": "pairs"}})
     campaign.run(succeeds=False)
     campaign.environment["PYTHONIOENCODING"] = "ascii"
     assert r"\xe5" in campaign.manyt5("plan", "--tsv")
@@ -50,8 +50,9 @@ def test_a_failed_run_leaves_a_report_and_a_status_in_which_text_stays_text(camp
     assert "img" not in page.tags
     assert all(link.startswith("#") for link in page.links)
     assert page.tags.count("polyline") == 3
-    for words in (NAME, "<img src=x>.jsonl.zst is truncated", "1 of 2", "0.875"):
+    for words in (NAME, "<img src=x>.jsonl.zst is truncated", "1 of 2", "accuracy_low"):
         assert words in page.text
+    assert "\t'=1+1\taccuracy" in (campaign.results / "scores.tsv").read_text()
 
     done, failed = json.loads(campaign.manyt5("status", "--json"))["models"]
     assert (done["stage"], done["step"], done["loss"]) == ("done", 6, campaign.metrics(MODEL)[6])

@@ -17,7 +17,7 @@ def train_on_two_nodes(cluster, campaign, codes):
         assert set(campaign.metrics(code, "world_size").values()) == {2}
         assert (campaign.results / "models" / code / "hf/model.safetensors").exists()
     jobs = cluster.jobs(campaign)
-    assert len(jobs) == 5 * len(codes)
+    assert len(jobs) == 6 * len(codes)
     for job in jobs:
         expected = ("standard-g", "2") if job["JobName"].startswith("train-") else ("small", "1")
         assert (job["Partition"], job["NNodes"], job["Account"]) == (*expected, ACCOUNT)

@@ -10,13 +10,21 @@ from manyt5.recipe.layout import Layout
 from support.ranks import run_ranks
 from training import engine_cases as cases
 
-FP32_CASES = [name for name in cases.CASES if "bf16" not in name]
+ALL_CASES = [
+    pytest.param(name, marks=[pytest.mark.slow] * (layout[0] > 2))
+    for name, layout in cases.CASES.items()
+]
+FP32_CASES = [case for case in ALL_CASES if "bf16" not in case.values[0]]
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    two, four = (run_ranks(cases.__file__, tmp_path_factory.mktemp("engine"), n) for n in (2, 4))
-    return two | four
+def results_on(tmp_path_factory):
+    return cache(lambda ranks: run_ranks(cases.__file__, tmp_path_factory.mktemp("engine"), ranks))
+
+
+@pytest.fixture
+def results(results_on, name):
+    return results_on(cases.CASES[name][0])
 
 
 @cache
@@ -57,7 +65,7 @@ def tolerance_of(name):
     return 0.02 if "bf16" in name else 3e-4 if "muon" in name else 1e-5
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_losses_and_gradient_norm(results, plain, name):
     tolerance = tolerance_of(name)
     assert results[name]["losses"] == pytest.approx(plain["losses"], abs=tolerance)
@@ -75,7 +83,7 @@ def test_weights(results, plain, name):
     )
 
 
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_resuming_is_exact_and_a_non_finite_gradient_leaves_no_trace(results, name):
     result = results[name]
     assert not result["poison_was_applied"]
@@ -110,6 +118,6 @@ def test_overlap_is_off_where_deepspeed_s_streams_race(
     assert zero.overlap_is_safe(layout, largest_tensor=11, bucket_elements=10) == is_safe
 
 
-def test_no_rank_builds_the_whole_model_under_zero3(results):
+def test_no_rank_builds_the_whole_model_under_zero3(results_on):
     whole_bytes = 4 * cases.DEEP_SHAPE.parameters(101)
-    assert whole_bytes / 4 <= results["bytes_under_zero3"] < 0.4 * whole_bytes
+    assert whole_bytes / 2 <= results_on(2)["bytes_under_zero3"] < 0.6 * whole_bytes

@@ -46,7 +46,9 @@ def test_a_second_run_does_nothing(finished):
 
 def test_adding_a_row_runs_only_that_language(moved):
     before = moved.file_states(f"models/{MODEL}") | moved.file_states(f"text/{MODEL}")
-    output = moved.configure(site={"devices_per_node": 1}).languages("fao_Latn", MODEL).run()
+    output = (
+        moved.configure(site={"devices_per_node": 1}).languages("fao_Latn", MODEL).run("models")
+    )
     assert job_counts(output) == {
         "shard": 1,
         "tokenizer": 1,
@@ -118,12 +120,13 @@ def test_one_language_fails_and_the_others_finish(campaign):
     assert campaign.manifest(f"models/{MODEL}/tokens/{MODEL}")["tokens_train"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.real_text
 def test_nine_real_languages_reach_their_exports(campaign, real_corpus):
     codes = sorted(path.name for path in real_corpus.iterdir() if path.is_dir())
     assert len(codes) == 9
     campaign.configure(top={"corpus": str(real_corpus)}, model="tiny", vocab_size=4_000, steps=20)
-    campaign.configure(tokenizer_sample_characters=300_000).table("language", *codes).run()
+    campaign.configure(tokenizer_sample_characters=300_000).table("language", *codes).run("models")
     for code in codes:
         assert (campaign.results / "models" / code / "hf/model.safetensors").exists()
         losses = campaign.metrics(code)

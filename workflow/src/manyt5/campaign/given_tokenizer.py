@@ -62,9 +62,8 @@ def with_given_parts(
     saved = started.identity if started else {}
     if (saved.get("init_from"), saved.get("tokenizer")) == (settings.init_from, settings.tokenizer):
         # The training has what it needs of them, so they may be gone by now.
-        kept = {
-            key: saved[key] for key in ("vocab_size", "model")[: 2 if settings.init_from else 1]
-        }
+        decided = ["vocab_size", "model"] if settings.init_from else ["vocab_size"]
+        kept = {key: saved[key] for key in decided}
         given = GivenTokenizer(path=None, **saved["given_tokenizer"])
         return settle(ModelSettings, dict(settings), kept), given
 

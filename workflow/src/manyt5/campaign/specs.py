@@ -173,9 +173,8 @@ class TrainSpec(TrainingSpec):
         return self.results.train(self.model)
 
     def finished_manifest(self) -> dict[str, Any] | None:
-        manifest = super().finished_manifest()
-        is_short = manifest and manifest["steps"] < (self.settings.extend_to_steps or 0)
-        return None if is_short else manifest
+        manifest, steps = super().finished_manifest(), self.settings.extend_to_steps
+        return None if manifest and steps and manifest["steps"] < steps else manifest
 
 
 class FinetuneSpec(TrainingSpec):

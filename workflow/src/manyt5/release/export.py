@@ -9,7 +9,9 @@ from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_atomically
 from manyt5.campaign.records import Outcome, Record, fingerprint
+from manyt5.campaign.scores import read_scores
 from manyt5.campaign.specs import ExportSpec
+from manyt5.release.card_scores import put_scores_in_card
 from manyt5.release.finetuned import finetuned_model
 from manyt5.release.pretrained import pretrained_model
 from manyt5.release.verification import verify_logits
@@ -32,6 +34,9 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
     convert = pretrained_model if training.texts else finetuned_model
     model = convert(spec, training, step, read_weights(checkpoints, step), draft)
     write_atomically(draft / "README.md", model.card.encode())
+    if not spec.step and not spec.least_step:
+        # An export that is made again does not make its scores out of date.
+        put_scores_in_card(draft / "README.md", read_scores(spec.results.scores(spec.model)))
     safetensors.torch.save_file(model.weights, draft / "model.safetensors", {"format": "pt"})
     # safetensors makes its file private, which would hide the model from the rest of a project.
     shutil.copymode(draft / "README.md", draft / "model.safetensors")
