@@ -7,9 +7,12 @@ from contextlib import chdir
 import pytest
 import torch
 import transformers
+from sentencepiece import sentencepiece_model_pb2
 
 from manyt5.campaign.errors import UserError
 from manyt5.data.batches import Examples
+from manyt5.model.initialisation import new_model
+from manyt5.training.first_weights import saved_weights
 from support import text
 
 MODEL = "eng_Latn"
@@ -55,8 +58,33 @@ def test_the_default_rate_improves_a_checkpoint(campaign, from_hub, real_corpus)
     campaign.configure(top={"corpus": str(real_corpus)}, init_from="google/flan-t5-small", steps=12)
     campaign.configure(validate_every_steps=1).table("language", MODEL).train(MODEL)
     first, *later = campaign.metrics(MODEL, "validation_loss").values()
-    print(first, later)
     assert max(later) < first
+
+
+def test_a_checkpoint_in_mt5_s_form_is_taken_over_exactly(campaign):
+    """Its tokenizer has the sentinels already, and its weights are in PyTorch's older format."""
+    campaign.languages(MODEL).run_stages("shard", "tokenizer")
+    own = (campaign.results / "models" / MODEL / "tokenizer/spiece.model").read_bytes()
+    pieces = sentencepiece_model_pb2.ModelProto.FromString(own)
+    for piece in pieces.pieces[-100:]:
+        piece.piece, piece.type = f"▁{piece.piece}", piece.USER_DEFINED
+    folder = text.write(campaign.folder / "mt5/spiece.model", pieces.SerializeToString()).parent
+    sizes = {"d_model": 32, "d_ff": 48, "d_kv": 8, "num_heads": 2, "num_layers": 2}
+    stock = transformers.MT5ForConditionalGeneration(
+        transformers.MT5Config(vocab_size=640, **sizes)
+    )
+    stock.lm_head.weight = torch.nn.Parameter(torch.randn(640, 32))
+    stock.config.save_pretrained(folder)
+    torch.save(stock.state_dict(), folder / "pytorch_model.bin")
+
+    start = campaign.configure(init_from="mt5").run_stages().start_training(MODEL)
+
+    assert (start.run.vocab_size, start.pieces, start.first_sentinel) == (640, 600, 500)
+    assert start.weight_scales["lm_head.weight"] == 1
+    ours = new_model(campaign.spec("train", MODEL).settings.model, 640, saved_weights(folder))
+    inputs, targets = torch.randint(640, (2, 2, 20))
+    expected = stock.eval()(input_ids=inputs, labels=targets).logits
+    torch.testing.assert_close(ours.logits(inputs, targets), expected, atol=1e-3, rtol=1e-3)
 
 
 def test_a_given_tokenizer_says_what_it_loses_and_may_go_once_training_has_it(campaign, from_hub):

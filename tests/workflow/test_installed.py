@@ -1,6 +1,7 @@
 """manyt5 installed outside its checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -85,4 +86,7 @@ def test_the_demo_learns_agreement(campaign):
     scores = [int(line.split()[0]) for line in output.splitlines() if "of 50 blanks" in line]
     assert len(scores) == 3
     assert min(scores) >= 40
+    accuracies = re.findall(r"(\d+)% of 200 synthetic minimal pairs", output)
+    assert len(accuracies) == 3
+    assert min(map(int, accuracies)) >= 90
     assert not campaign.results.exists()
