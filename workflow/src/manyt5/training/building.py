@@ -77,7 +77,8 @@ class Builder:
         self, build: Callable[[], T5], settings: UpdateSettings, weights: WeightSource
     ) -> T5:
         """No rank holds more than one whole tensor at a time."""
-        with deepspeed.zero.Init(config_dict_or_path=self._config(settings), dtype=self.dtype):
+        # The config gives the precision. On CPUs, DeepSpeed 0.19.2 takes any `dtype` for bf16.
+        with deepspeed.zero.Init(config_dict_or_path=self._config(settings)):
             model = build()
         for name, parameter in model.named_parameters():
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
