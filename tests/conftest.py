@@ -14,6 +14,8 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("SNAKEMAKE_PROFILE", "SBATCH_ACCOUNT"):
     os.environ.pop(name, None)
+# The tests start hundreds of processes, and each would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_addoption(parser):

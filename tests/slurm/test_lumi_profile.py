@@ -24,6 +24,7 @@ def train_on_two_nodes(cluster, campaign, codes):
     assert "Nothing to be done" in campaign.run()
 
 
+@pytest.mark.slow
 @pytest.mark.real_text
 def test_two_real_languages_train_on_two_nodes(cluster, campaign, real_corpus):
     campaign.configure(top={"corpus": str(real_corpus)}, model="tiny", vocab_size=2_000)
@@ -101,9 +102,8 @@ def test_a_job_that_cannot_fit_its_partition_is_refused_before_any_submission(cl
 def test_doctor(cluster, campaign):
     with_stand_in_container(cluster.host(campaign)).languages("nno_Latn")
     output = campaign.manyt5("doctor", "--profile", "lumi")
-    assert [line.split() for line in output.splitlines()] == [
-        ["ok", check] for check in ("account", "partitions", "image", "corpus", "space")
-    ]
+    checks = ("account", "partitions", "image", "corpus", "tasks and evaluation files", "space")
+    assert [line.split(maxsplit=1) for line in output.splitlines()] == [["ok", c] for c in checks]
     assert not cluster.jobs(campaign)
     faults = {"account": "project_1", "container": "none.sif", "gpu_partition": "nowhere"}
     campaign.configure(site=faults, model="xxl", keep_checkpoints=10**6)

@@ -14,7 +14,8 @@ def test_nine_languages_train_as_one_mixture_on_two_nodes(campaign, cluster, rea
 
     campaign.run_stages().run("models")
 
-    assert [job["NNodes"] for job in cluster.jobs(campaign, "train")] == ["2"]
+    (job,) = cluster.jobs(campaign, "train")
+    assert (job["Partition"], job["NNodes"]) == ("standard-g", "2")
     assert len(codes) == 9
     assert list(campaign.metrics("all", "validation_loss_by_language")[40]) == codes
     assert list(campaign.manifest("models/all/tokenizer")["quality"]) == codes

@@ -76,6 +76,7 @@ def test_the_time_limit_signal_saves_and_requeues_with_no_controller(cluster, ca
     assert "Nothing to be done" in campaign.run(TARGET)
 
 
+@pytest.mark.slow
 def test_a_killed_rank(cluster, campaign, expected):
     controller, job = start(cluster, campaign)
     campaign.ranks()[-1].kill()

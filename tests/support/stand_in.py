@@ -14,7 +14,6 @@ from manyt5.campaign.errors import UserError
 from manyt5.campaign.files import write_json
 from manyt5.campaign.records import Outcome, Record
 from manyt5.campaign.specs import read_spec
-from manyt5.training.start import settle_run
 from manyt5.worker.exits import exit_code_of
 
 
@@ -34,6 +33,9 @@ def trainings(campaign, *codes):
 
 
 def pretend_to_train(spec):
+    # It brings torch, which the other behaviours do without.
+    from manyt5.training.start import settle_run
+
     with Path("trained.txt").open("a") as file:
         file.write(f"{spec.model}\n")
     if spec.model == "bad_Latn":

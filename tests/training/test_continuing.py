@@ -29,9 +29,9 @@ def stock_loss_of_first_step(campaign, stock):
         return stock.eval()(input_ids=inputs, labels=targets).loss.item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "zero_stage"),
-    [("google/flan-t5-small", 1), pytest.param("google-t5/t5-small", 3, marks=pytest.mark.slow)],
+    ("name", "zero_stage"), [("google/flan-t5-small", 1), ("google-t5/t5-small", 3)]
 )
 def test_the_first_loss_equals_transformers(campaign, from_hub, name, zero_stage):
     folder = from_hub(name)

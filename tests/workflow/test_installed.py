@@ -43,7 +43,9 @@ def git_url(source):
     return f"git+file://{source}"
 
 
-@pytest.mark.parametrize(("package", "target"), [(wheel, "all"), (git_url, "tokens")])
+@pytest.mark.parametrize(
+    ("package", "target"), [(wheel, "all"), pytest.param(git_url, "tokens", marks=pytest.mark.slow)]
+)
 def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
     environment = tmp_path / "venv"
     venv.create(environment, symlinks=True)
