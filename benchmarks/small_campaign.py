@@ -20,8 +20,10 @@ from manyt5.worker.stages import run_cpu_stage
 
 def mixture_of(folder: Path, corpora: list[Path], settings: dict[str, Any]) -> ModelStages:
     """Each corpus is one language's folder."""
-    if not folder.exists():
-        create_campaign(folder)
+    own_mark = folder / ".benchmark"
+    if not own_mark.exists():
+        create_campaign(folder)  # Refuses a real campaign, whose table would be overwritten below.
+        own_mark.touch()
     rows = [f"{corpus.name}\tno\tall\t{corpus.resolve()}\n" for corpus in corpora]
     config = {"results": str(folder.resolve() / "results"), "mixtures": {"all": settings}}
     with chdir(folder):
