@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from small_campaign import random_store
+from random_tokens import random_store
 
 from manyt5.campaign.settings import RecipeSettings
 from manyt5.data.batches import Examples

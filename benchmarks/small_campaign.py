@@ -4,7 +4,6 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from manyt5.campaign.assets import create_campaign
@@ -13,8 +12,6 @@ from manyt5.campaign.config import CONFIG_FILE
 from manyt5.campaign.pending import pending_stages
 from manyt5.campaign.stages import Graph, ModelStages
 from manyt5.campaign.table import TABLE_FILE
-from manyt5.data.encoding import token_type
-from manyt5.data.token_store import TOKENS_PER_FILE, TokenWriter
 from manyt5.worker.stages import run_cpu_stage
 
 
@@ -37,15 +34,3 @@ def token_stores(model: ModelStages) -> dict[str, Any]:
     for stage in pending_stages(model.tokens.values()):
         run_cpu_stage(stage.spec, cores=1)
     return {code: (s.spec.folder, s.spec.finished_manifest()) for code, s in model.tokens.items()}
-
-
-def random_store(folder: Path, tokens: float, vocab_size: int) -> dict[str, Any]:
-    """Random ids, as `Examples` takes them."""
-    writer = TokenWriter(folder, "train", 0, TOKENS_PER_FILE)
-    ids = np.random.default_rng(0).integers(2, vocab_size, 10**6, dtype=token_type(vocab_size))
-    while writer.tokens < tokens:
-        writer.append(ids)
-    writer.flush()
-    manifest = {"tokens_train": writer.tokens, "tokens_validation": 0, "dtype": ids.dtype.str}
-    manifest |= {"tokens_per_file": TOKENS_PER_FILE, "window_tokens": 2**25}
-    return {"und": (folder, manifest)}

@@ -5,7 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from small_campaign import mixture_of, random_store
+from random_tokens import random_store
+from small_campaign import mixture_of
 
 from manyt5.campaign.layouts import resolve_layout
 from manyt5.campaign.runs import resolve_run, workload
