@@ -34,7 +34,7 @@ def compile_blocks(model: nn.Module) -> None:
 def fused_attention_fault(work: Workload, device: torch.device, is_compiled: bool) -> str | None:
     """How the kernel that SDPA picks differs from the math kernel, at this run's sizes.
 
-    ROCm's has given wrong results with a bias, and no error (pytorch issue 147460).
+    ROCm's has given wrong results with a bias, and no error.
     """
     dtype = torch.bfloat16 if work.bytes_per_value == 2 else torch.float32
     fused = torch.compile(_attention, dynamic=False) if is_compiled else _attention
