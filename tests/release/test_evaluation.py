@@ -191,6 +191,7 @@ def test_a_model_that_has_learnt_its_entities_gets_a_high_f1(campaign):
 
 @pytest.mark.real_text
 @pytest.mark.controller
+@pytest.mark.slow
 def test_english_dutch_and_chinese_get_their_scores_from_one_run(campaign, real_corpus):
     data, codes = real_corpus.parent / "eval", ["cmn_Hans", "eng_Latn", "nld_Latn"]
     evaluation = {"multiblimp": str(data / "multiblimp"), "ner": str(data / "uner")}
