@@ -1,17 +1,24 @@
 import os
+import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from manyt5.campaign.assets import assets_root
 from support.campaigns import Campaign
 from support.cluster import Cluster, why_no_cluster
+from support.forking import fork_server
+from support.image import Image, why_no_image
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Two tests run at a time on two cores, and a fixed thread count keeps results bit for bit.
+# Several tests run at a time on two cores, and a fixed thread count keeps results bit for bit.
 os.environ["OMP_NUM_THREADS"] = "1"
+# gloo's network thread would otherwise preempt the thread that holds its lock, and then spin.
+os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 for name in ("SNAKEMAKE_PROFILE", "SBATCH_ACCOUNT"):
     os.environ.pop(name, None)
 # The tests start hundreds of processes, and each would compile the package anew.
@@ -26,10 +33,33 @@ def pytest_addoption(parser):
         metavar="MARKER",
         help="fail, and do not skip, the tests with this marker",
     )
+    parser.addoption(
+        "--cold-starts",
+        action="store_true",
+        help="start every process afresh, and fork none from one that has imported torch",
+    )
+
+
+def pytest_configure(config):
+    is_xdist_worker = hasattr(config, "workerinput")
+    if not is_xdist_worker and not config.getoption("--cold-starts"):
+        stack = ExitStack()
+        stack.enter_context(fork_server())
+        config.add_cleanup(stack.close)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets all of a module's tests, and one all those that need the cluster."""
+    for item in items:
+        group = "slurm" if item.get_closest_marker("slurm") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slurm") and (reason := why_no_cluster()):
+        pytest.skip(reason)
+    if item.get_closest_marker("container") and (reason := why_no_image()):
         pytest.skip(reason)
     if item.get_closest_marker("real_text"):
         data = os.environ.get("MANYT5_TEST_DATA")
@@ -81,7 +111,7 @@ def from_hub():
     return download
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def running_cluster():
     with Cluster() as started:
         yield started
@@ -91,3 +121,18 @@ def running_cluster():
 def cluster(running_cluster):
     yield running_cluster
     running_cluster.cancel_all()
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    project_folders = [tmp_path_factory.getbasetemp(), os.environ.get("MANYT5_TEST_DATA")]
+    return Image(tmp_path_factory.mktemp("image"), filter(None, project_folders))
+
+
+@pytest.fixture(scope="session")
+def overlay(image, tmp_path_factory):
+    envs = tmp_path_factory.mktemp("overlay") / 'it\'s "$HOME"/envs'
+    shutil.copytree(assets_root() / "envs", envs, ignore=shutil.ignore_patterns("*.sqsh"))
+    (envs / "lumi-overlay.sqsh").write_text("an earlier one")
+    image.build_overlay(envs)
+    return envs / "lumi-overlay.sqsh"

@@ -31,7 +31,7 @@ def run_card_example(campaign):
 
 
 @pytest.mark.controller
-@pytest.mark.slow
+@pytest.mark.whole_path
 def test_flan_t5_learns_a_task_from_one_snakemake_run(campaign, from_hub):
     from_hub("google/flan-t5-small")
     settings = {"sequences_per_step": 8, "steps": 14, "learning_rate": 2e-3, "dropout": 0}

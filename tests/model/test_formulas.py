@@ -74,13 +74,13 @@ MEMORY_CASES = [
 @pytest.mark.parametrize(
     ("size", "vocab_size", "length", "bytes_per_value", "sequences", "recomputing"), MEMORY_CASES
 )
-def test_memory_is_within_15_percent_of_the_tracker(
+def test_memory_is_within_5_percent_of_the_tracker(
     size, vocab_size, length, bytes_per_value, sequences, recomputing
 ):
     case = (workload(size, vocab_size, length, bytes_per_value), sequences, recomputing)
     ratio = formula_bytes(*case) / tracked_bytes(*case)
     print(f"formula / tracker: {ratio:.3f}")
-    assert ratio == pytest.approx(1, abs=0.15)
+    assert ratio == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.slow
@@ -98,7 +98,7 @@ def test_the_shipped_multilingual_layout_fits_64_gb_by_the_tracker(monkeypatch):
 @pytest.mark.parametrize(
     ("size", "vocab_size", "length"), [("tiny", 250_112, 128), ("small", 32_768, 1_024)]
 )
-def test_flops_are_within_3_percent_of_the_counter(size, vocab_size, length):
+def test_flops_equal_the_counter(size, vocab_size, length):
     work = workload(size, vocab_size, length)
     # The counter does not know the CPU's fused attention.
     with FakeTensorMode(), sdpa_kernel(SDPBackend.MATH):
@@ -107,4 +107,4 @@ def test_flops_are_within_3_percent_of_the_counter(size, vocab_size, length):
             step()
     flops = 2 * training_flops(work.shape, vocab_size, length, work.target_length)
     print(f"formula / counter: {flops / counter.get_total_flops():.4f}")
-    assert flops == pytest.approx(counter.get_total_flops(), rel=0.03)
+    assert flops == pytest.approx(counter.get_total_flops(), rel=1e-3)

@@ -164,7 +164,8 @@ def test_a_baseline_follows_its_weights_and_keeps_its_scores_when_files_go(campa
     assert not is_pending()
 
 
-@pytest.mark.slow
+@pytest.mark.controller
+@pytest.mark.whole_path
 def test_a_model_that_has_learnt_its_entities_gets_a_high_f1(campaign):
     write_base(campaign.folder / "base", d_model=64, dropout_rate=0.0)
     tags = {"dog": 1, "cat": 1, "horse": 3, "fish": 5}

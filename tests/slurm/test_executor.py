@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from support import stand_in, text
+from support import stand_in
 from support.cluster import ACCOUNT
+from support.stand_in import trained
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -18,20 +19,6 @@ SHARD = "results/text/nno_Latn"
 def hosted(cluster, campaign):
     yield stand_in.install(cluster.host(campaign), "train")
     cluster.limit_submissions("standard-g", 210)
-
-
-def trained(campaign):
-    path = campaign.folder / "trained.txt"
-    return path.read_text().split() if path.exists() else []
-
-
-def shadow(campaign, command, script):
-    """Puts a script of this name before the real command, which it can call as "$real"."""
-    real = shutil.which(command, path=campaign.environment["PATH"])
-    path = campaign.folder / "bin" / command
-    text.write(path, f'#!/bin/sh\nreal="{real}"\n{script}\n'.encode()).chmod(0o755)
-    campaign.environment["PATH"] = f"{path.parent}:{campaign.environment['PATH']}"
-    return path
 
 
 def test_one_training_proves_the_site_and_a_failed_language_stops_no_other(cluster, hosted):
@@ -63,7 +50,7 @@ def test_a_broken_site_costs_one_job_with_capped_retries(cluster, hosted):
 
 def test_a_controller_killed_inside_sbatch_leaves_a_job_that_works(cluster, hosted):
     targets = stand_in.trainings(hosted, "nno_Latn")
-    killer = shadow(hosted, "sbatch", '"$real" "$@" >/dev/null; kill -KILL $PPID')
+    killer = cluster.shadow(hosted, "sbatch", '"$real" "$@" >/dev/null; kill -KILL $PPID')
     hosted.run(*targets, succeeds=False)
     killer.unlink()
     hosted.run(*targets)
@@ -75,9 +62,9 @@ def test_nothing_is_submitted_blind(cluster, hosted):
     """First squeue does not answer, then sbatch loses its answer, and sacct knows nothing."""
     targets = stand_in.trainings(hosted, "nno_Latn")
     silence = 'echo "error: Socket timed out on send/recv operation" >&2; exit 1'
-    silent = shadow(hosted, "squeue", silence)
-    shadow(hosted, "sbatch", f'"$real" "$@" >/dev/null; {silence}')
-    shadow(hosted, "sacct", "true")
+    silent = cluster.shadow(hosted, "squeue", silence)
+    cluster.shadow(hosted, "sbatch", f'"$real" "$@" >/dev/null; {silence}')
+    cluster.shadow(hosted, "sacct", "true")
     controller = hosted.start(*targets)
     controller.wait_for_output("Slurm does not answer")
     assert not cluster.queue(hosted)
@@ -89,7 +76,7 @@ def test_nothing_is_submitted_blind(cluster, hosted):
 @pytest.mark.slow
 def test_a_job_that_slurm_forgot_unfinished_is_submitted_again(cluster, hosted):
     targets = stand_in.trainings(hosted, "nno_Latn")
-    shadow(hosted, "sacct", "true")
+    cluster.shadow(hosted, "sacct", "true")
     (hosted.folder / "hold").touch()
     controller = hosted.start(*targets)
     controller.wait_until(lambda: trained(hosted), "the training")
@@ -138,7 +125,7 @@ def test_a_cpu_job_that_runs_out_of_time_gets_more(cluster, hosted):
     assert [job["TimelimitRaw"] for job in cluster.jobs(hosted)] == ["1", "2"]
 
 
-@pytest.mark.slow
+@pytest.mark.whole_path
 def test_the_controller_runs_as_a_job_and_renews_itself(cluster, hosted):
     targets = stand_in.trainings(hosted, "bad_Latn", "nno_Latn")
     (hosted.folder / "hold").touch()
@@ -196,7 +183,7 @@ def test_a_job_with_the_earlier_set_up_does_not_hold_back_the_new_one(cluster, h
 @pytest.mark.slow
 def test_a_job_that_cannot_requeue_itself_is_submitted_again(cluster, hosted):
     targets = stand_in.trainings(hosted, "nno_Latn")
-    shadow(hosted, "scontrol", "exit 1")
+    cluster.shadow(hosted, "scontrol", "exit 1")
     controller = stand_in.install(hosted, "crash").start(*targets)
     controller.wait_until(lambda: "requeueing" in hosted.log("train", "nno_Latn"), "the crash")
     stand_in.install(hosted, "train")

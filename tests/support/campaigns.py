@@ -21,6 +21,7 @@ from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.plan import make_plan
 from manyt5.worker.stages import run_cpu_stage
 from support import text
+from support.forking.fork_client import Forked, can_fork
 from support.waiting import wait_for
 
 SHAPE = {
@@ -41,7 +42,9 @@ DEFAULTS = {
     "validation_sequences": 16,
 }
 SITE = {"accelerator": "cpu", "cores_per_device": 1}
-MANYT5 = (sys.executable, "-m", "manyt5.cli")
+# With -P, as with the installed commands, the working folder is not on the import path.
+MANYT5 = (sys.executable, "-P", "-m", "manyt5.cli")
+SNAKEMAKE = (sys.executable, "-P", "-m", "snakemake")
 
 
 class Process:
@@ -49,12 +52,17 @@ class Process:
 
     def __init__(self, command, folder, log, environment):
         self.log = log
-        with log.open("wb") as file:
+        command, environment = list(map(str, command)), os.environ | environment
+        with log.open("wb") as file, Path(os.devnull).open() as nothing:
+            if can_fork(command[0], command[1:], environment):
+                files = {0: nothing.fileno(), 1: file.fileno(), 2: file.fileno()}
+                self.popen = Forked(command[1:], folder, environment, files)
+                return
             self.popen = subprocess.Popen(
-                list(map(str, command)),
+                command,
                 cwd=folder,
-                env=os.environ | environment,
-                stdin=subprocess.DEVNULL,
+                env=environment,
+                stdin=nothing,
                 stdout=file,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -139,6 +147,13 @@ class Campaign:
                 text.write_hplt(self.corpus(code), text.documents(documents, seed=code))
         return self.table("language", *codes)
 
+    def hide_modules(self):
+        """Gives the folder a script that fails for each of Python's modules, and for libraries."""
+        for name in [*sys.stdlib_module_names, "numpy", "torch", "submitit", "yaml", "pydantic"]:
+            failure = f"raise SystemExit('{name}.py of the user was imported')"
+            (self.folder / f"{name}.py").write_text(failure)
+        return self
+
     def spawn(self, *command):
         log = self.folder.parent / f"{self.folder.name}-{len(self._processes)}.out"
         self._processes.append(Process(command, self.folder, log, self.environment))
@@ -146,7 +161,7 @@ class Campaign:
 
     def start(self, *arguments):
         profile = f"profiles/{self.profile}"
-        return self.spawn(sys.executable, "-m", "snakemake", *arguments, "--profile", profile)
+        return self.spawn(*SNAKEMAKE, *arguments, "--profile", profile)
 
     def run(self, *arguments, succeeds=True):
         return self.start(*arguments).finish(succeeds)
@@ -201,14 +216,16 @@ class Campaign:
         """One job, as the executor would start it but with no Snakemake."""
         spec = self.spec(rule, label)
         path = self.folder / f"spec-{len(self._processes)}.json"
-        path.write_text(spec.model_dump_json())
-        return self.spawn(sys.executable, "-m", "manyt5.worker", path, "--cores", cores)
+        path.write_bytes(spec.file_content())
+        return self.spawn(sys.executable, "-P", "-m", "manyt5.worker", path, "--cores", cores)
 
     def ranks(self):
         """The rank processes that work in this campaign's folder."""
-        found = []
-        for process in psutil.process_iter(["cmdline", "cwd"]):
-            is_rank = "--heartbeat" in (process.info["cmdline"] or [])
+        found, environment = [], os.environ | self.environment
+        are_forked = can_fork(sys.executable, ["-m", "manyt5.worker"], environment)
+        for process in psutil.process_iter(["name", "cmdline", "cwd"]):
+            name, arguments = process.info["name"], process.info["cmdline"] or []
+            is_rank = name == "rank" if are_forked else "--heartbeat" in arguments
             if is_rank and process.info["cwd"] == str(self.folder):
                 found.append(process)
         return found

@@ -4,13 +4,16 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from support import text
 from support.waiting import wait_for
 
 SCRIPT = Path(__file__).parents[1] / "cluster.sh"
 ACCOUNT = "project_465000000"
+SHORT_WAITS = "submitit-min-poll-seconds: 0.2\nsubmitit-grace-seconds: 8\n"
 
 
 @cache
@@ -53,6 +56,9 @@ class Cluster:
         """Puts a campaign on the LUMI profile, overriding only what a CPU machine cannot be."""
         campaign.profile = "lumi"
         campaign.environment |= self.environment
+        for profile in ("lumi", "slurm"):
+            with (campaign.folder / "profiles" / profile / "config.yaml").open("a") as file:
+                file.write(SHORT_WAITS)
         overrides = {"account": ACCOUNT, "container": None, "modules": [], "devices_per_node": 1}
         return campaign.configure(site=overrides | site)
 
@@ -88,6 +94,29 @@ class Cluster:
 
         (own,) = wait_for(caught_up, "accounting", pause=0.5)
         return [row for row in own if row["JobName"].startswith(rule)]
+
+    def shadow(self, campaign, command, script):
+        """Puts a script of this name before the real command, which it can call as "$real"."""
+        real = shutil.which(command, path=self.environment["PATH"])
+        path = campaign.folder / "bin" / command
+        text.write(path, f'#!/bin/sh\nreal="{real}"\n{script}\n'.encode()).chmod(0o755)
+        campaign.environment["PATH"] = f"{path.parent}:{campaign.environment['PATH']}"
+        return path
+
+    @contextmanager
+    def failing_launches(self):
+        """Nodes fail to launch their jobs. Gives a function that puts them back into service."""
+
+        def revive_nodes():
+            if drained := self.ask("sinfo", "-h", "-N", "--states=drain", "--format=%N").split():
+                self.ask("scontrol", "update", f"nodename={','.join({*drained})}", "state=undrain")
+
+        (self.folder / "fail-launches").touch()
+        try:
+            yield revive_nodes
+        finally:
+            (self.folder / "fail-launches").unlink()
+            revive_nodes()
 
     def limit_submissions(self, partition, jobs):
         where = ("user", "root", "where", f"account={ACCOUNT}", f"partition={partition}")

@@ -17,8 +17,8 @@ from manyt5.campaign.specs import read_spec
 from manyt5.worker.exits import exit_code_of
 
 
-def install(campaign, behaviour):
-    script = campaign.folder / "stand-in"
+def install(campaign, behaviour, name="stand-in"):
+    script = campaign.folder / name
     script.write_text(
         f'#!/bin/sh\nSTAND_IN={behaviour} exec "{sys.executable}" "{__file__}" "$@"\n'
     )
@@ -30,6 +30,12 @@ def trainings(campaign, *codes):
     """Prepares the languages, and gives the targets that train them."""
     campaign.languages(*codes, documents=30).run_stages()
     return [f"results/models/{code}/train" for code in codes]
+
+
+def trained(campaign):
+    """The models whose training has begun, once for each start."""
+    path = campaign.folder / "trained.txt"
+    return path.read_text().split() if path.exists() else []
 
 
 def pretend_to_train(spec):

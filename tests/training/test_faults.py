@@ -97,7 +97,7 @@ def test_a_loss_that_stays_non_finite_stops_the_run_and_nothing_bad_is_saved(cam
     assert losses[max(losses)] is None
 
 
-@pytest.mark.slow
+@pytest.mark.whole_path
 def test_a_watchdog_restarts_a_rank_that_hangs_at_start_up_or_later(resumable, expected):
     resumable.configure(site={"startup_timeout_seconds": 45, "hang_timeout_seconds": 5})
     worker = resumable.start_worker("train", MODEL)

@@ -1,11 +1,16 @@
-"""Whole runs that are extended, divided over devices, or have a very large vocabulary."""
+"""Whole runs that are extended, divided over devices, or have an unusual shape or vocabulary."""
 
 import math
+from contextlib import chdir
 
 import pytest
+import safetensors.torch
 import sentencepiece
+import torch
+import transformers
 from sentencepiece import sentencepiece_model_pb2
 
+from manyt5.data.batches import Examples
 from support.campaigns import SHAPE, Campaign
 
 MODEL = "nno_Latn"
@@ -32,7 +37,34 @@ def test_a_finished_run_is_extended_and_no_step_is_taken_twice(campaign):
     assert campaign.configure(extend_to_steps=None).pending() == []
 
 
-@pytest.mark.slow
+def test_an_efficient_variant_learns_and_is_the_model_that_its_name_describes(campaign):
+    name = "efficient-tiny-el1-dl3-dm32-ff48-kv8-nh3"
+    campaign.languages(MODEL).configure(model=name, steps=40).run_stages()
+    start = campaign.start_training(MODEL)
+    campaign.train(MODEL)
+
+    # Stock transformers builds it from the name's numbers and T5 1.0's defaults, not our config.
+    sizes = {"d_model": 32, "d_ff": 48, "d_kv": 8, "num_heads": 3, "vocab_size": 600}
+    config = transformers.T5Config(
+        **sizes, num_layers=1, num_decoder_layers=3, decoder_start_token_id=0
+    )
+    folder = campaign.results / "models" / MODEL / "hf"
+    named, exported = (
+        transformers.T5ForConditionalGeneration.from_pretrained(folder, **options)
+        for options in ({"config": config}, {})
+    )
+    objectives = campaign.spec("train", MODEL).settings.objectives
+    with chdir(campaign.folder):
+        examples = Examples(start.stores, start.run.shares, objectives, start.pieces, seed=1)
+        batch = examples.validation_batch(examples.validation_examples(16))
+    inputs, targets = map(torch.from_numpy, batch[:2])
+    loss = campaign.metrics(MODEL, "validation_loss")[40]
+    assert loss < campaign.metrics(MODEL)[1] - 1
+    for stock in (named, exported):
+        assert stock(input_ids=inputs, labels=targets).loss.item() == pytest.approx(loss, abs=1e-4)
+    assert campaign.plan()[MODEL]["parameters"] == named.num_parameters()
+
+
 def test_tensor_with_data_parallelism_trains_and_exports_as_one_process_does(campaign, tmp_path):
     settings = {"objective": ["span_corruption", "prefix_lm"], "validation_sequences": 7}
     campaign.languages(MODEL).configure(**settings).train(MODEL)
@@ -43,6 +75,11 @@ def test_tensor_with_data_parallelism_trains_and_exports_as_one_process_does(cam
         assert divided.metrics(MODEL, key) == pytest.approx(campaign.metrics(MODEL, key), abs=1e-4)
     exports = [each.manifest(f"models/{MODEL}/hf")["outputs"] for each in (campaign, divided)]
     assert exports[0] == exports[1]
+    weights = [
+        safetensors.torch.load_file(each.results / "models" / MODEL / "hf/model.safetensors")
+        for each in (campaign, divided)
+    ]
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
 
 
 @pytest.mark.slow

@@ -44,7 +44,8 @@ def git_url(source):
 
 
 @pytest.mark.parametrize(
-    ("package", "target"), [(wheel, "all"), pytest.param(git_url, "tokens", marks=pytest.mark.slow)]
+    ("package", "target"),
+    [(wheel, "all"), pytest.param(git_url, "tokens", marks=pytest.mark.whole_path)],
 )
 def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
     environment = tmp_path / "venv"
@@ -63,7 +64,7 @@ def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
     call(environment / "bin/manyt5", "init", folder)
 
     def snakemake(*arguments):
-        command = [python, "-m", "snakemake", *arguments]
+        command = [python, "-P", "-m", "snakemake", *arguments]
         return Process(command, folder, tmp_path / "run.out", {}).finish()
 
     assert "rule train:" in snakemake("-n", "--profile", "profiles/lumi")
@@ -71,6 +72,9 @@ def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
     for part in ("config", "corpus"):
         shutil.copytree(campaign.folder / part, folder / part, dirs_exist_ok=True)
     shutil.copy(campaign.folder / "languages.tsv", folder)
+    # No process here is forked, so each of their imports meets the user's scripts.
+    campaign.folder = folder
+    campaign.hide_modules()
     snakemake(target, "--profile", "profiles/local")
     made = "hf" if target == "all" else "tokens/nno_Latn"
     assert (folder / "results/models/nno_Latn" / made / "manifest.json").exists()
@@ -82,7 +86,7 @@ def test_init_leaves_an_existing_campaign_alone(campaign):
     assert (campaign.folder / "config/config.yaml").read_text() == before
 
 
-@pytest.mark.slow
+@pytest.mark.whole_path
 def test_the_demo_learns_agreement(campaign):
     output = campaign.manyt5("demo", "demo")
     scores = [int(line.split()[0]) for line in output.splitlines() if "of 50 blanks" in line]

@@ -29,6 +29,8 @@ class Contract:
     max_runtime: int | None = None
     # Until this file exists, only one of the jobs that name it is in Slurm at a time.
     proof: Path | None = None
+    # Is called before a job is let past the proof, and deletes one that no longer holds.
+    review_proof: Callable[[], None] = lambda: None
     sbatch_options: Mapping[str, str | bool] = field(default_factory=dict)
     srun_options: Sequence[str] = ()
 

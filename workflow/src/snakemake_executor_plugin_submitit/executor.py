@@ -17,13 +17,18 @@ from snakemake_executor_plugin_submitit.contract import Contract, Request
 from snakemake_executor_plugin_submitit.scheduler import Scheduler
 from snakemake_executor_plugin_submitit.slurm import NoAnswerError
 from snakemake_executor_plugin_submitit.submission import drop_inherited_slurm_variables
-from snakemake_executor_plugin_submitit.tracking import TrackedJob
-
-_MIN_POLL_SECONDS = 1.0
+from snakemake_executor_plugin_submitit.tracking import GRACE_SECONDS, TrackedJob
 
 
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
+    min_poll_seconds: float = field(
+        default=1.0, metadata={"help": "The pause between looks at Slurm while things happen."}
+    )
+    grace_seconds: float = field(
+        default=GRACE_SECONDS,
+        metadata={"help": "How long a job that has left the queue may take to show how it ended."},
+    )
     max_poll_seconds: int = field(
         default=60,
         metadata={
@@ -66,7 +71,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             declared.unlink(missing_ok=True)
             declared.symlink_to(os.path.relpath(contract.log, declared.parent))
         title = f"{job.name}-{'.'.join(job.wildcards)}"
-        tracked = TrackedJob(title, request, contract, self.logger.info)
+        grace_seconds = self.workflow.executor_settings.grace_seconds
+        tracked = TrackedJob(title, request, contract, self.logger.info, grace_seconds)
         # Not marked as incomplete: the job may well finish when no controller is looking.
         self.report_job_submission(SubmittedJobInfo(job, aux={"job": tracked}), register_job=False)
         self._changed_at = time.monotonic()
@@ -100,9 +106,11 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     async def sleep(self) -> None:
         """Looks often while things happen, and ever more rarely while they do not."""
         quiet_seconds = time.monotonic() - self._changed_at
-        time.sleep(_MIN_POLL_SECONDS)
-        longest = self.workflow.executor_settings.max_poll_seconds
-        self._wake.wait(min(quiet_seconds / 20, longest - _MIN_POLL_SECONDS))
+        settings = self.workflow.executor_settings
+        time.sleep(settings.min_poll_seconds)
+        self._wake.wait(
+            min(quiet_seconds / 20, settings.max_poll_seconds - settings.min_poll_seconds)
+        )
         self._wake.clear()
 
     def cancel_jobs(self, active_jobs: list[Any]) -> None:

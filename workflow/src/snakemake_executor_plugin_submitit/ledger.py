@@ -3,8 +3,11 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
+
+from snakemake_executor_plugin_submitit.task import SETTINGS_FILE, write_whole
 
 _FILE = "ledger.json"
 
@@ -23,6 +26,8 @@ class Submission:
     id: str | None = None
     # How it ended, once a controller has seen that.
     end_state: str | None = None
+    # Why the executor itself has cancelled it, where Slurm would say only CANCELLED.
+    cancelled_as: str | None = None
 
 
 @dataclass
@@ -40,7 +45,11 @@ class Ledger:
             saved = json.loads((folder / _FILE).read_bytes())
         except (FileNotFoundError, ValueError):
             return ledger  # The name alone still finds a job that is in the queue.
-        ledger.submissions = [Submission(**entry) for entry in saved["submissions"]]
+        known = {each.name for each in fields(Submission)}
+        ledger.submissions = [
+            Submission(**{key: entry[key] for key in known & entry.keys()})
+            for entry in saved["submissions"]
+        ]
         if saved["folder"] == str(folder) or not Path(saved["folder"], _FILE).exists():
             # A campaign that was moved, and not copied, still owns its running jobs.
             ledger.job_name = saved["job_name"]
@@ -59,6 +68,23 @@ class Ledger:
         noted = self.folder_of(submission) / "id"
         return submission.id or (noted.read_text() if noted.exists() else None)
 
+    def rewrite_shell_line(self, rewrite: Callable[[str], str]) -> bool:
+        """Changes what the submitted job runs from its next start on. False if nothing changed."""
+        if not (submission := self.open_submission):
+            return False
+        path = self.folder_of(submission) / SETTINGS_FILE
+        try:
+            settings = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return False  # The controller was killed before it got as far as `sbatch`.
+        line = rewrite(settings["shell_line"])
+        if line == settings["shell_line"]:
+            return False
+        write_whole(path, settings | {"shell_line": line})
+        submission.shell_line = line
+        self.save()
+        return True
+
     def save(self) -> None:
         content = {
             "format_version": 1,
@@ -67,6 +93,4 @@ class Ledger:
             "submissions": [asdict(submission) for submission in self.submissions],
         }
         self.folder.mkdir(parents=True, exist_ok=True)
-        temporary = self.folder / f"{_FILE}.partial"
-        temporary.write_text(json.dumps(content, indent=1))
-        temporary.replace(self.folder / _FILE)
+        write_whole(self.folder / _FILE, content)

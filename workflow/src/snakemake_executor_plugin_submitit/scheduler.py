@@ -52,7 +52,7 @@ class Scheduler:
                     job.see_in_queue(by_name[job.ledger.job_name])
                 else:
                     job.see_outside_queue(states)
-                    self._note_failed_proof(job)
+                self._note_failed_proof(job)
 
         busy_accounts = {queued.account.lower() for queued in queue if queued.id != self._own_job}
         full_partitions: dict[str | None, RefusedError] = {}
@@ -66,7 +66,12 @@ class Scheduler:
     def _note_failed_proof(self, job: TrackedJob) -> None:
         """One job that gives up in good order may have a fault of its own; a second points here."""
         proof = job.contract.proof
-        if job.failure and proof and job.can_give(proof) and job.end_state != "CANCELLED":
+        if (
+            job.failure
+            and proof
+            and job.can_give(proof)
+            and job.end_state not in (None, "CANCELLED")
+        ):
             if job.end_state != "GAVE_UP" or proof in self._gave_up_once:
                 self._failed_proofs.setdefault(proof, job.title)
             self._gave_up_once.add(proof)
@@ -75,6 +80,7 @@ class Scheduler:
         if objection := job.contract.objection():
             job.fail(objection)
             return False
+        job.contract.review_proof()
         proof = job.contract.proof
         if proof is None or proof.exists():
             return True

@@ -2,7 +2,9 @@
 
 import getpass
 import os
+import re
 import subprocess
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -23,6 +25,24 @@ class QueuedJob:
     account: str
     reason: str
     name: str
+
+    @property
+    def is_held_by_slurm(self) -> bool:
+        """Slurm holds a job that its nodes have failed to launch, and never lets it go."""
+        return bool(re.search(r"JobHoldMaxRequeue|requeued[ _]held", self.reason))
+
+    @property
+    def hold_text(self) -> str | None:
+        """Says who holds the job and how it goes on, or is None if nobody does."""
+        if self.is_held_by_slurm:
+            who = "by Slurm, after failed launches; a running controller releases it"
+        elif self.reason == "JobHeldAdmin":
+            who = "by an administrator, and waits until they release it"
+        elif "held" in self.reason.lower():
+            who = f"on request, and waits for `scontrol release {self.id}`"
+        else:
+            return None
+        return f"Slurm job {self.id} is held ({self.reason}) {who}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +92,38 @@ def allocations(ids: Iterable[str], timeout_seconds: float = _TIMEOUT_SECONDS) -
         for row in rows
         if len(row) == 5 and all(map(str.isdigit, row[2:]))
     ]
+
+
+def release(job_id: str) -> bool:
+    """False if Slurm leaves this hold for an administrator to lift."""
+    try:
+        ask("scontrol", "release", job_id)
+    except NoAnswerError as error:
+        if "denied" not in str(error):
+            raise
+        return False
+    return True
+
+
+def version() -> str:
+    return ask("sinfo", "--version").strip()
+
+
+def node_system(partition: str | None) -> str | None:
+    """Gives the kernel release that most of a partition's nodes report, or most of all nodes.
+
+    The controller's own host says nothing about it, and in a rolling update the nodes differ.
+    """
+    systems: Counter[str] = Counter()
+    for node in ask("scontrol", "--all", "--oneliner", "show", "nodes").splitlines():
+        system, listed = re.search(r" OS=(\S+ \S+)", node), re.search(r" Partitions=(\S+)", node)
+        if (
+            system
+            and listed
+            and (not partition or {*partition.split(",")} & {*listed[1].split(",")})
+        ):
+            systems[system[1]] += 1
+    return max(sorted(systems), key=systems.__getitem__, default=None)
 
 
 def own_accounts() -> set[str]:

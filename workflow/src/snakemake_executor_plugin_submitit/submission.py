@@ -1,4 +1,9 @@
-"""Hands one request to submitit."""
+"""Hands one request to submitit.
+
+All that we use of submitit beyond its documented interface is here, and pyproject.toml caps its
+version for that reason: its error class, its `python` option as a command line, and the names of
+its pickles.
+"""
 
 import json
 import os
@@ -66,6 +71,8 @@ def submit(folder: Path, job_name: str, request: Request, contract: Contract) ->
         "retries_without_progress": contract.retries_without_progress,
         "stop_within_seconds": max(_LEAST_SECONDS_TO_STOP, contract.stop_margin_seconds - 60),
         "grows": contract.max_mem_mb is not None,
+        "unnamed_pickle": "?" * 32 + ".pkl",
+        "pickle": "{id}_submitted.pkl",
     }
     (folder / task.SETTINGS_FILE).write_text(json.dumps(settings, indent=1))
 
@@ -76,7 +83,8 @@ def submit(folder: Path, job_name: str, request: Request, contract: Contract) ->
         *contract.srun_options,
     ]
     run_script = shlex.join([sys.executable, str(script)])
-    executor = submitit.SlurmExecutor(folder, python=shlex.join([*srun, sys.executable]))
+    # Without -P, a random.py in the working folder would take the standard library's place.
+    executor = submitit.SlurmExecutor(folder, python=shlex.join([*srun, sys.executable, "-P"]))
     executor.update_parameters(
         job_name=job_name,
         partition=request.partition,

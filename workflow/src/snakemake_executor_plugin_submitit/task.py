@@ -20,6 +20,14 @@ OUT_OF_MEMORY = 137
 EXHAUSTED = 79
 STOP_FILE = "stop"
 SETTINGS_FILE = "job.json"
+_ATTEMPTS = "attempts.json"
+
+
+def write_whole(path: Path, content: object) -> None:
+    """Writes JSON in such a way that no reader sees a part of it."""
+    temporary = path.with_name(f"{path.name}.partial")
+    temporary.write_text(json.dumps(content, indent=1))
+    temporary.replace(path)
 
 
 def read_progress(progress_file: Path) -> str:
@@ -55,17 +63,17 @@ class Job:
             leftover.unlink(missing_ok=True)
         self._say(f"attempt {self.attempt} on {os.environ.get('SLURM_JOB_NODELIST')}")
         # submitit renames the pickle after `sbatch` returns, unless the controller is killed.
-        for pickle in self.folder.glob("?" * 32 + ".pkl"):
+        for pickle in self.folder.glob(self.settings["unnamed_pickle"]):
             try:
-                os.link(pickle, self.folder / f"{self.id}_submitted.pkl")
+                os.link(pickle, self.folder / self.settings["pickle"].format(id=self.id))
             except (FileExistsError, FileNotFoundError):
                 break
         fruitless = self._fruitless_attempts()
         if self._is_exhausted(fruitless):
             return 1
         state = {"progress": self._progress(), "fruitless_attempts": fruitless}
-        (self.folder / "attempts.partial").write_text(json.dumps(state))
-        (self.folder / "attempts.partial").replace(self.folder / "attempts.json")
+        # A controller may rewrite the line at any time, but an attempt's tasks must share one.
+        write_whole(self.folder / _ATTEMPTS, state | {"shell_line": self.settings["shell_line"]})
         return 0
 
     def run_task(self) -> int:
@@ -90,7 +98,8 @@ class Job:
             # Below the range that the kernel hands out, and new for each attempt.
             "MASTER_PORT": str(10_000 + (int(self.id) * 16 + self.attempt) % 20_000),
         }
-        script = f"trap '' USR2; set -eo pipefail; {self.settings['shell_line']}"
+        shell_line = json.loads((self.folder / _ATTEMPTS).read_bytes())["shell_line"]
+        script = f"trap '' USR2; set -eo pipefail; {shell_line}"
         code = subprocess.run(["bash", "-c", script], env=environment, check=False).returncode
         code = 128 - code if code < 0 else code
         # srun reports the highest code, which is that of the tasks it killed.
@@ -124,7 +133,7 @@ class Job:
     def _fruitless_attempts(self) -> int:
         """How many attempts in a row, up to the last one begun, have saved nothing."""
         try:
-            state = json.loads((self.folder / "attempts.json").read_bytes())
+            state = json.loads((self.folder / _ATTEMPTS).read_bytes())
         except FileNotFoundError:
             return 0
         return int(state["fruitless_attempts"]) + 1 if state["progress"] == self._progress() else 0

@@ -12,13 +12,20 @@ from snakemake_executor_plugin_submitit.ledger import Ledger, Submission
 from snakemake_executor_plugin_submitit.submission import RefusedError, submit
 
 # How long accounting, a shared file system or an orphaned `sbatch` get to catch up.
-_GRACE_SECONDS = 20.0
+GRACE_SECONDS = 20.0
 _FINAL_STATES = ("CANCELLED", "DEADLINE", "GAVE_UP", "EXHAUSTED")
+# The executor cancels a job in order to submit it again, or because Slurm cannot launch it.
+_WITHDRAWN, _NOT_LAUNCHED = "WITHDRAWN", "NOT_LAUNCHED"
 
 
 class TrackedJob:
     def __init__(
-        self, title: str, request: Request, contract: Contract, say: Callable[[str], None]
+        self,
+        title: str,
+        request: Request,
+        contract: Contract,
+        say: Callable[[str], None],
+        grace_seconds: float = GRACE_SECONDS,
     ) -> None:
         self.title, self.request, self.contract = title, request, contract
         self.ledger = Ledger.open(contract.folder, title)
@@ -26,7 +33,7 @@ class TrackedJob:
         self.had_error = False
         self.failure: str | None = None
         self.end_state: str | None = None
-        self._say = say
+        self._say, self._grace_seconds = say, grace_seconds
         self._was_seen = False
         self._taken_on_at = time.time()
         self._left_queue_at: float | None = None
@@ -62,8 +69,10 @@ class TrackedJob:
     def see_in_queue(self, queued: slurm.QueuedJob) -> None:
         self._left_queue_at = None
         submission = self.ledger.open_submission or self._new_submission()
-        if submission.id != queued.id:
-            submission.id = queued.id
+        # A job that began to run just as it was to be withdrawn has not been cancelled.
+        has_escaped = submission.cancelled_as and queued.state == "RUNNING"
+        if submission.id != queued.id or has_escaped:
+            submission.id, submission.cancelled_as = queued.id, None
             self.ledger.save()
         if submission.identity != self.contract.identity and (reason := self.contract.objection()):
             self.fail(reason)
@@ -75,15 +84,43 @@ class TrackedJob:
             differs = submission.shell_line != self.request.shell_line
             kept = "; it keeps the code and resources that it was submitted with" if differs else ""
             self.note(f"attached to Slurm job {queued.id}{kept}")
-        elif "launch failed" in queued.reason.replace("_", " "):
-            # Slurm holds a job after a node failed to start it, and would hold it for ever.
-            self._count_attempt()
-            if self._fruitless_submissions <= self.contract.retries_without_progress:
-                slurm.ask("scontrol", "release", queued.id)
-            else:
-                slurm.ask("scancel", queued.id)
-        elif "held" in queued.reason.lower():
-            self.note(f"Slurm job {queued.id} is held ({queued.reason}); see `scontrol release`")
+        elif queued.is_held_by_slurm and queued.state != "COMPLETING":
+            self._release_or_give_up(submission, queued)
+        elif queued.hold_text and not queued.is_held_by_slurm:
+            self.note(queued.hold_text)
+        elif queued.state == "PENDING" and self._would_start_unproven:
+            self.note(f"Slurm job {queued.id} is withdrawn, since the site's set-up has changed")
+            self._cancel_waiting(submission, _WITHDRAWN)
+
+    @property
+    def _would_start_unproven(self) -> bool:
+        """Whether the job was let into the queue for another set-up than the untried one of now."""
+        proof = self.contract.proof
+        return proof is not None and not self.can_give(proof) and not proof.exists()
+
+    def _release_or_give_up(self, submission: Submission, queued: slurm.QueuedJob) -> None:
+        self._count_attempt()
+        holds, most = self._fruitless_submissions, self.contract.retries_without_progress
+        what = f"Slurm could not launch job {queued.id}, and held it ({queued.reason})"
+        if holds > most:
+            self._cancel_waiting(submission, _NOT_LAUNCHED)
+            self._close(_NOT_LAUNCHED)
+            self.end_state = _NOT_LAUNCHED
+            self.fail(
+                f"{what}, also after {most} retries, so it was cancelled. The fault lies with the "
+                "nodes: tell the cluster's support, or exclude them, and run again"
+            )
+        elif slurm.release(queued.id):
+            self.note(f"{what}; it is released, for retry {max(1, holds)} of {most}")
+        else:
+            self.note(f"{what}; we may not release it, so it is submitted again")
+            self._cancel_waiting(submission, _WITHDRAWN)
+
+    def _cancel_waiting(self, submission: Submission, why: str) -> None:
+        # Noted first, so that no controller takes this for the user's own `scancel`.
+        submission.cancelled_as = why
+        self.ledger.save()
+        slurm.ask("scancel", "--state=PENDING", str(submission.id))
 
     def see_outside_queue(self, accounted_states: Mapping[str, str]) -> None:
         """Afterwards the job has ended, is still awaited, or is ready to be submitted."""
@@ -91,6 +128,8 @@ class TrackedJob:
         if self.contract.restore_outputs():
             self.succeeded = True
             self._close("COMPLETED")
+        elif submission and submission.cancelled_as:
+            self._close(submission.cancelled_as)
         elif submission and (state := self._end_state(submission, accounted_states)):
             self._close(state)
             # What ended before this run began is history: running again means trying again.
@@ -141,7 +180,7 @@ class TrackedJob:
             return "OUT_OF_MEMORY"
         if state and state not in slurm.UNFINISHED_STATES and state != "COMPLETED":
             return state
-        if time.monotonic() - self._left_queue_at < _GRACE_SECONDS:
+        if time.monotonic() - self._left_queue_at < self._grace_seconds:
             return None
         return "OUT_OF_MEMORY" if verdict else state or "UNKNOWN"
 

@@ -36,14 +36,14 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps(versioned, indent=1).encode() + b"\n")
 
 
-def read_json(path: Path) -> dict[str, Any] | None:
+def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any] | None:
     """The content of a file made by `write_json`, or None if there is no such file."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = content["format_version"] > FORMAT_VERSION
+        is_newer = content.get("format_version", unstated_version) > FORMAT_VERSION
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, AttributeError, TypeError) as error:
         raise UserError(
             f"{path} is damaged ({error!r}); restore it, or move its folder aside to start afresh"
         ) from error

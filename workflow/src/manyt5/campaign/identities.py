@@ -1,18 +1,27 @@
 """What makes a result the result it is, and the refusal to change that under a training.
 
-An identity holds the settings and upstream identities that affect a result, and nothing else. It
-leaves out unset values, so a setting added by a later release changes no fingerprint.
+An identity holds the settings and upstream identities that affect a result, and nothing else.
+Settings enter it only through `identity_values`, so that a later release can add to them.
 """
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from manyt5.campaign.campaign import Campaign, Language, Model
 from manyt5.campaign.finetunes import Finetune
+from manyt5.campaign.identity_values import identity_values
 from manyt5.campaign.records import Identity, Record
-from manyt5.campaign.settings import RecipeSettings, UpdateSettings
+from manyt5.campaign.settings import ExecutionSettings, RecipeSettings
+from manyt5.campaign.tasks import Task
 from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES
 from manyt5.recipe.shapes import NAMED_SHAPES
+
+# A fine-tune's other settings decide its weights.
+_FREE_IN_A_FINETUNE = {
+    *ExecutionSettings.model_fields,
+    *("early_stopping_patience", "generation_examples"),
+}
 
 
 def _set_values(values: Mapping[str, Any]) -> Identity:
@@ -30,17 +39,17 @@ def text_identity(campaign: Campaign, language: Language) -> Identity:
             files = trained_on  # Purged, wholly or in part.
     if not files and (record := Record.read(campaign.results.text(code))):
         files = record.identity["corpus"]
-    settings = language.settings.model_dump(mode="json", exclude={"max_malformed_share"})
+    settings = identity_values(language.settings, without={"max_malformed_share"})
     return {**_set_values(settings), "seed": campaign.config.seed, "corpus": files}
 
 
 def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) -> Identity:
-    recipe = model.settings.model_dump(mode="json", include=set(RecipeSettings.model_fields))
+    recipe = identity_values(model.settings, only=RecipeSettings.model_fields)
     if len(model.languages) == 1:
         del recipe["sampling"]
     if model.given_tokenizer:
         del recipe["tokenizer_sample_characters"]
-        recipe["given_tokenizer"] = model.given_tokenizer.model_dump(exclude={"path"})
+        recipe["given_tokenizer"] = identity_values(model.given_tokenizer, without={"path"})
     text = {language: texts[language] for language in model.languages}
     return {**_set_values(recipe), "seed": seed, "text": text}
 
@@ -48,14 +57,22 @@ def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) ->
 def finetune_identity(
     finetune: Finetune, base: Identity, seed: int, started: Record | None
 ) -> Identity:
-    keys = {*UpdateSettings.model_fields, "target_length", "dropout"}
-    tasks = {name: task.identity for name, task in finetune.tasks.items()}
+    tasks = {name: _task_identity(task) for name, task in finetune.tasks.items()}
     for name, saved in started.identity.get("tasks", {}).items() if started else ():
         for split in ("train", "validation") if name in tasks else ():
             if tasks[name][split] and all(size is None for _, size in tasks[name][split]):
                 tasks[name][split] = saved[split]  # The training has its own copy.
-    recipe = _set_values(finetune.settings.model_dump(mode="json", include=keys))
+    recipe = _set_values(identity_values(finetune.settings, without=_FREE_IN_A_FINETUNE))
     return {**recipe, **base, "seed": seed, "tasks": tasks}
+
+
+def _task_identity(task: Task) -> Identity:
+    """Files count by name and size, and the size of one that is gone is None."""
+    identity = {key: value for key, value in identity_values(task).items() if value is not None}
+    for split in ("train", "validation", "test"):
+        paths: list[Path] = getattr(task, split)
+        identity[split] = [[p.name, p.stat().st_size if p.is_file() else None] for p in paths]
+    return identity
 
 
 def forbidden_changes(
@@ -114,5 +131,5 @@ def _membership_changes(old: Mapping[str, Any], new: Mapping[str, Any], what: st
 
 
 def _shown(value: Any) -> str:
-    names = (name for name, shape in NAMED_SHAPES.items() if vars(shape) == value)
+    names = (name for name, shape in NAMED_SHAPES.items() if identity_values(shape) == value)
     return next(names, "unset" if value is None else str(value))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from manyt5.campaign.hardware import GIB, Hardware
+from manyt5.campaign.identity_values import identity_values
 from manyt5.campaign.pilots import Pilot
 from manyt5.campaign.runs import sequences_per_step
 from manyt5.campaign.settings import TrainingSettings
@@ -88,7 +89,7 @@ def _refuse_wrong_combinations(settings: TrainingSettings, hardware: Hardware) -
 
 def layout_request(settings: TrainingSettings, hardware: Hardware) -> dict[str, Any]:
     """All that the user can change about a layout."""
-    return settings.model_dump(include=_CHOICES) | {
+    return identity_values(settings, only=_CHOICES) | {
         "devices": node_count(settings, hardware) * hardware.devices_per_node,
         "device_memory_gib": hardware.device_memory_gib,
     }

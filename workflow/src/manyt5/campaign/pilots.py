@@ -1,9 +1,10 @@
 """What a pilot found, and where the plan and the trainer look for it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.identity_values import identity_values
 from manyt5.campaign.paths import Results
 from manyt5.campaign.records import Record, fingerprint
 from manyt5.campaign.runs import precision_on, workload
@@ -34,12 +35,10 @@ class Pilot:
 def pilot_folder(results: Results, site: Site, hardware: Hardware, settings: ModelSettings) -> Path:
     """Models share a pilot if they do the same work with the same software and devices."""
     work = workload(settings, settings.vocab_size, precision_on(hardware, settings))
-    devices = hardware.model_dump(exclude={"cores_per_device"})
+    devices = identity_values(hardware, without={"cores_per_device"})
     # A pilot tries only what the settings leave open.
-    fixed = settings.model_dump(
-        include={"optimiser", "sequences_per_device", "compile", "attention"}
-    )
-    key = [site.software, devices, asdict(work), fixed]
+    fixed = identity_values(settings, {"optimiser", "sequences_per_device", "compile", "attention"})
+    key = [site.software, devices, identity_values(work), fixed]
     return results.pilots / fingerprint({"pilot": key})
 
 

@@ -1,13 +1,14 @@
 """What a job is told. The controller writes a spec as JSON, and the worker reads nothing else."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, ValidationError
 
 from manyt5.campaign.corpus import Corpus
 from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import write_json
+from manyt5.campaign.files import FORMAT_VERSION, read_json, write_json
 from manyt5.campaign.given_tokenizer import GivenTokenizer
 from manyt5.campaign.hardware import Hardware
 from manyt5.campaign.later_settings import EvaluationSettings, TuningSettings
@@ -47,6 +48,14 @@ class _Spec(Strict):
     @property
     def fingerprint(self) -> str:
         return fingerprint(self.identity)
+
+    def file_content(self) -> bytes:
+        """Gives the spec as JSON, with what a release needs that cannot read its other fields."""
+        header = {
+            "format_version": FORMAT_VERSION,
+            "folder": self.folder.relative_to(self.results_root).as_posix(),
+        }
+        return json.dumps(header | self.model_dump(mode="json")).encode()
 
     def finished_manifest(self) -> dict[str, Any] | None:
         """The manifest, if the job's work is on disk and whole."""
@@ -259,8 +268,20 @@ class EvaluateSpec(_Spec):
 CpuSpec = FetchSpec | ShardSpec | TokenizerSpec | TokenizeSpec | ExportSpec | EvaluateSpec
 Spec = CpuSpec | TrainSpec | FinetuneSpec | PilotSpec
 AnySpec = Spec | RankSpec
+_ANY_SPEC = TypeAdapter[Spec](Annotated[Spec, Field(discriminator="rule")])
 
 
 def read_spec(path: Path) -> Spec:
-    adapter = TypeAdapter[Spec](Annotated[Spec, Field(discriminator="rule")])
-    return adapter.validate_json(path.read_bytes())
+    """Reads all of a spec, which only the release that wrote it is sure to be able to do."""
+    content = read_json(path, unstated_version=1)
+    if content is None:
+        raise UserError(f"the job's spec {path} is gone; run snakemake again")
+    fields = {key: content[key] for key in content.keys() - {"format_version", "folder"}}
+    try:
+        return _ANY_SPEC.validate_python(fields)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise UserError(
+            f"{path} was written by another release of manyt5, and differs in {key or 'its rule'}; "
+            "run snakemake again, which writes it anew"
+        ) from None

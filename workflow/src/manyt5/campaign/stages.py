@@ -8,6 +8,7 @@ from manyt5.campaign.campaign import Campaign, Model
 from manyt5.campaign.checkpoint_folders import CheckpointFolders
 from manyt5.campaign.errors import Problems, UserError
 from manyt5.campaign.identities import forbidden_changes, text_identity, training_identity
+from manyt5.campaign.identity_values import identity_values
 from manyt5.campaign.later_stages import FinetuneStages, LaterStages
 from manyt5.campaign.pending import Stage, pending_stages
 from manyt5.campaign.pilots import pilot_folder
@@ -143,7 +144,7 @@ class Graph:
             "sample_characters": settings.tokenizer_sample_characters,
         }
         mix = mix_of(settings, len(model.languages))
-        identity = inputs | mix.model_dump(exclude_none=True)
+        identity = inputs | identity_values(mix)
         if given:
             identity |= {"given": given.checksum, "sample_characters": None}
         spec = TokenizerSpec(

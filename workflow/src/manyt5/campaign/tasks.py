@@ -27,15 +27,6 @@ class Task(Strict):
     weight: float | None = None
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """Files count by name and size, and those that are gone as None."""
-        identity = self.model_dump(exclude_none=True)
-        for split in ("train", "validation", "test"):
-            sizes = (path.stat().st_size if path.is_file() else None for path in identity[split])
-            identity[split] = [[p.name, n] for p, n in zip(identity[split], sizes, strict=True)]
-        return identity
-
-    @property
     def missing_files(self) -> list[Path]:
         return [path for path in [*self.train, *self.validation] if not path.is_file()]
 

@@ -4,7 +4,6 @@ import time
 
 from manyt5.campaign.files import write_atomically
 from manyt5.campaign.paths import CANCELLED, Results
-from manyt5.campaign.specs import TrainingSpec
 from manyt5.cli.submit import queued_controller
 from manyt5.workflow.known_jobs import check_model_name, in_slurm, known_jobs
 from snakemake_executor_plugin_submitit import slurm
@@ -17,10 +16,10 @@ def cancel(results: Results, model: str | None, waits: bool) -> None:
     jobs = known_jobs(results)
     if model:
         check_model_name(model, (job.model for job in jobs if job.model), "model with jobs")
-    jobs = [j for j in jobs if model in (None, j.model) and not j.spec.finished_manifest()]
+    jobs = [j for j in jobs if model in (None, j.model) and not j.is_finished]
     # Running jobs see the mark and stop, and a live controller no longer submits the others.
     for job in jobs:
-        write_atomically(job.spec.folder / CANCELLED, b"")
+        write_atomically(job.folder / CANCELLED, b"")
     if model is None and (controller := queued_controller(results)):
         slurm.ask("scancel", controller.id)
 
@@ -29,8 +28,7 @@ def cancel(results: Results, model: str | None, waits: bool) -> None:
         queued = in_slurm(jobs)
         for job in jobs:
             entry = queued.get(job.title)
-            can_save = isinstance(job.spec, TrainingSpec)
-            if entry and not (can_save and entry.state in ("RUNNING", "COMPLETING")):
+            if entry and not (job.saves_when_stopped and entry.state in ("RUNNING", "COMPLETING")):
                 slurm.ask("scancel", entry.id)
         active = {job.title for job in jobs if job.title in queued or job.holds_its_folder}
         for title in sorted(active - announced):

@@ -38,7 +38,7 @@ def export_step(campaign: Campaign, model: str, step: int | None, best: bool) ->
     snapshot.write()
     with tempfile.TemporaryDirectory(dir=campaign.results.control) as folder:
         spec_file = Path(folder, "spec.json")
-        spec_file.write_text(spec.model_dump_json())
+        spec_file.write_bytes(spec.file_content())
         line = worker_line(campaign.config.site, snapshot.path, spec_file, _CORES)
         if subprocess.call(["bash", "-c", line]):
             raise UserError(f"step {step} of {model} was not exported; the cause is above")

@@ -29,7 +29,7 @@ from snakemake_executor_plugin_submitit.tracking import TrackedJob
 
 # Enough to cross the network. A model whose state needs more gets more.
 _USUAL_NODES = 2
-_POLL_SECONDS = 3.0
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.5, 30.0
 
 
 def run_pilot(forecast: Forecast, model: str | None) -> None:
@@ -97,10 +97,10 @@ def _run_in_slurm(job: Job, forecast: Forecast) -> str | None:
     contract = contract_for(job.spec, site, asked)
     tracked = TrackedJob(f"pilot-{job.spec.label}", request, contract, say)
     say("Waiting for the pilot. After Ctrl-C it goes on, and still records what it finds.")
-    scheduler = Scheduler(may_go_on=lambda: True)
+    scheduler, started_at = Scheduler(may_go_on=lambda: True), time.monotonic()
     while not tracked.has_ended:
         scheduler.advance([tracked])
-        time.sleep(_POLL_SECONDS)
+        time.sleep(min(_MIN_POLL_SECONDS + (time.monotonic() - started_at) / 20, _MAX_POLL_SECONDS))
     return tracked.failure
 
 

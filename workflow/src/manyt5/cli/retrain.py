@@ -13,11 +13,7 @@ def retrain(results: Results, model: str) -> None:
     )
     check_model_name(model, trained, "training")
     # Also the fine-tunes that read its export.
-    jobs = [
-        job
-        for job in known_jobs(results)
-        if job.model == model or getattr(job.spec, "base_name", None) == model
-    ]
+    jobs = [job for job in known_jobs(results) if model in (job.model, job.base_name)]
     queued = in_slurm(jobs)
     for job in (job for job in jobs if job.title in queued or job.holds_its_folder):
         raise UserError(f"{job.title} is still running; run `manyt5 cancel {job.model}` first")

@@ -54,8 +54,13 @@ def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) ->
     if site.scheduler != "slurm":
         raise UserError(f"{campaign.profile} has no Slurm to submit to; give --profile")
     if queued := queued_controller(results):
-        raise UserError(f"this campaign's controller is already Slurm job {queued.id}")
-    command = [sys.executable, "-m", "snakemake", "--profile", str(campaign.profile)]
+        if not queued.is_held_by_slurm:
+            hold = f"; {queued.hold_text}" if queued.hold_text else ""
+            raise UserError(f"this campaign's controller is already Slurm job {queued.id}{hold}")
+        # No controller is there to release the controller.
+        slurm.ask("scancel", queued.id)
+        print(f"Slurm could not launch the controller's job {queued.id}, so it is replaced.")
+    command = [sys.executable, "-P", "-m", "snakemake", "--profile", str(campaign.profile)]
     account = os.environ.get("SBATCH_ACCOUNT")
     script = _SCRIPT.format(
         exports=f"export SBATCH_ACCOUNT={shlex.quote(account)}" if account else "",

@@ -22,7 +22,7 @@ def run_demo(folder: Path) -> None:
     if not all(map(importlib.util.find_spec, ["torch", "deepspeed", "transformers"])):
         raise UserError("the demo trains models; run `pip install '.[train]'`, or `make demo`")
     write_demo_campaign(folder)
-    command = [sys.executable, "-m", "snakemake", "--profile", "profiles/local", "--quiet"]
+    command = [sys.executable, "-P", "-m", "snakemake", "--profile", "profiles/local", "--quiet"]
     if subprocess.call(command, cwd=folder):
         raise UserError(f"the demo's campaign failed; its logs are in {folder}/results/logs")
     results = Results(folder / "results")

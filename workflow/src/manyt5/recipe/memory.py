@@ -76,16 +76,18 @@ def activation_bytes(work: Workload, sequences: int, activation_checkpointing: b
     encoder_layer = attention(inputs, work.input_keys) + inputs * feed_forward
     decoder_layer = attention(targets, targets) + cross_attention + targets * feed_forward
     if activation_checkpointing:
-        layer_inputs = shape.encoder_layers * inputs + shape.decoder_layers * targets
-        encoder = decoder = layer_inputs * shape.d_model * width
+        encoder = shape.encoder_layers * inputs * shape.d_model * width
+        decoder = encoder + shape.decoder_layers * targets * shape.d_model * width
         encoder_peak = encoder + encoder_layer
     else:
         encoder_peak = encoder = shape.encoder_layers * encoder_layer
         decoder = encoder + shape.decoder_layers * decoder_layer
     rows = min(loss_chunk_rows(work.vocab_size), sequences * targets)
-    # A chunk's logits and the output layer's gradient in fp32, and in bf16 a copy of each.
+    # A chunk's logits and the output layer's gradient are in fp32. In bf16 each has a copy, and
+    # the logits' gradient is a third.
     copy = 0 if width == _FP32 else width
-    loss = work.vocab_size * max((rows + shape.d_model) * (_FP32 + copy), 2 * shape.d_model * width)
+    per_piece = rows * (_FP32 + 2 * copy) + shape.d_model * (_FP32 + copy)
+    loss = work.vocab_size * max(per_piece, 2 * shape.d_model * width)
     if work.is_stock:
         loss = sequences * targets * work.vocab_size * (3 * _FP32 + width)
     input_scores = scores(inputs, work.input_keys)

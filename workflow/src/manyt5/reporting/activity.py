@@ -9,6 +9,8 @@ class JobActivity:
     slurm_job: str | None = None
     # Slurm's state, RUNNING for a process on this machine, or UNKNOWN if Slurm does not answer.
     state: str | None = None
+    # Who holds the job in the queue, and how it goes on, if it is held.
+    hold: str | None = None
     is_active: bool = False
     # Slurm's accounting over all attempts, requeued ones included; None if it has no record.
     node_hours: float | None = None

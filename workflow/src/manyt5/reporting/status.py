@@ -34,6 +34,7 @@ class ModelStatus:
     spent_source: str = "log"
     device_hours_planned: float = 0.0
     failure: str | None
+    hold: str | None
     log: str | None
 
 
@@ -59,6 +60,7 @@ def _whereabouts(
         "slurm_job": job.slurm_job,
         "state": _state(job, failure) if stage else "COMPLETED",
         "failure": failure,
+        "hold": job.hold if stage else None,
         "log": str(log) if log.exists() else None,
     }
 
@@ -93,11 +95,11 @@ def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelSta
 
 
 def _current_stage(pending: list[Stage[Spec]], activity: Activity) -> Stage[Spec] | None:
-    """A mixture can have many stages under way; a failed one matters most, then a running one."""
+    """A mixture can have many stages under way; one that is failed or held matters most."""
 
-    def urgency(stage: Stage[Spec]) -> tuple[bool, bool]:
+    def urgency(stage: Stage[Spec]) -> tuple[bool, bool, bool]:
         job = activity.of(stage.spec.rule, stage.spec.label)
-        return bool(_failure(stage.spec, job)), job.is_active
+        return bool(_failure(stage.spec, job)), bool(job.hold), job.is_active
 
     unfinished = [stage for stage in pending if not stage.manifest]
     ready = [stage for stage in unfinished if all(up.manifest for up in stage.pending_upstream)]
@@ -134,6 +136,7 @@ def status_table(statuses: list[ModelStatus], slurm_error: str | None) -> str:
     lines = [terminal_table([*headings, "device-hours"], rows, left_aligned=4)]
     for each in (each for each in statuses if each.failure):
         lines.append(f"\n{each.name} ({each.stage}): {each.failure}\n  log: {each.log or 'none'}")
+    lines += [f"\n{each.name} ({each.stage}): {each.hold}" for each in statuses if each.hold]
     if slurm_error:
         lines.append(f"\nSlurm does not answer, so this is from the files alone: {slurm_error}")
     return "\n".join(lines)

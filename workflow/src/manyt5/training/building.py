@@ -19,7 +19,7 @@ from manyt5.training.groups import parallel_groups
 from manyt5.training.kernels import allow_tf32, compile_blocks
 from manyt5.training.optimisers import new_optimiser
 from manyt5.training.ranks import Ranks
-from manyt5.training.zero import deepspeed_config, overlap_is_safe
+from manyt5.training.zero import deepspeed_config, overlap_is_safe, whole_shape
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Builder:
         scale_of: Callable[[str], float] | None = None,
     ) -> Engine:
         allow_tf32()
-        optimiser = new_optimiser(model, settings, scale_of)
+        optimiser = new_optimiser(model, settings, scale_of, whole_shape)
         config, largest = self._config(settings), max(p.numel() for p in model.parameters())
         zero = config["zero_optimization"]
         if not overlap_is_safe(self.layout, largest, zero["reduce_bucket_size"]):

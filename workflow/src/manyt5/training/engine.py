@@ -41,7 +41,7 @@ class Engine:
         groups = parallel_groups(parts) if parts > 1 else None
         self._tensor_group = groups.tensor if groups else None
         self.sizes = {
-            name: tensor_parallel.whole_size(name, getattr(p, "ds_shape", p.shape), parts)
+            name: tensor_parallel.whole_size(name, zero.whole_shape(p), parts)
             for name, p in self._parameters.items()
         }
         muon_groups = {

@@ -23,16 +23,17 @@ _UPDATE_RMS = 0.2
 
 
 def new_optimiser(
-    model: nn.Module, settings: UpdateSettings, scale_of: Callable[[str], float] | None = None
+    model: nn.Module,
+    settings: UpdateSettings,
+    scale_of: Callable[[str], float] | None = None,
+    shape_of: Callable[[Tensor], torch.Size] = Tensor.size,
 ) -> torch.optim.AdamW:
     """Without `scale_of`, all weights have the same rate."""
     tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
         scale = scale_of(name) if scale_of else 1.0
-        decays = (
-            len(getattr(parameter, "ds_shape", parameter.shape)) == 2 and parameter not in tables
-        )
+        decays = len(shape_of(parameter)) == 2 and parameter not in tables
         is_muon = settings.optimiser == "muon" and decays and "lm_head" not in name
         groups.setdefault((scale, decays, is_muon), []).append(parameter)
     return (Muon if settings.optimiser == "muon" else torch.optim.AdamW)(

@@ -1,4 +1,7 @@
-"""DeepSpeed's configuration, and all that we need of its internals."""
+"""DeepSpeed's configuration, and all that we need of its internals.
+
+No other module touches those, and pyproject.toml caps DeepSpeed's version because this one does.
+"""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -6,7 +9,7 @@ from typing import Any
 
 import deepspeed
 from packaging.version import Version
-from torch import Tensor, distributed
+from torch import Size, Tensor, distributed
 from torch.nn import functional
 
 from manyt5.recipe.layout import Layout
@@ -52,6 +55,11 @@ def overlap_is_safe(layout: Layout, largest_tensor: int, bucket_elements: int) -
     reads_too_early = layout.compile and version < Version("0.19.6")
     is_oversized = layout.zero_stage == 2 and largest_tensor > bucket_elements
     return not (reads_too_early or (is_oversized and version < Version("0.20.3")))
+
+
+def whole_shape(parameter: Tensor) -> Size:
+    """Under ZeRO 3 a parameter's own shape is empty, except while it is in use."""
+    return Size(getattr(parameter, "ds_shape", parameter.shape))
 
 
 def set_state(parameter: Any, moment: str | None, whole: Tensor) -> None:

@@ -9,6 +9,7 @@ from manyt5.campaign.records import Record
 from manyt5.campaign.site import Site
 from manyt5.campaign.specs import RankSpec, Spec
 from manyt5.reporting.resources import Resources
+from manyt5.workflow.site_proof import review_proof
 from snakemake_executor_plugin_submitit import Contract
 
 _MEM_MB_WITHOUT_A_KNOWN_LIMIT = 2**20
@@ -18,8 +19,11 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
     partition = site.partition(resources.slurm_partition)
     is_training = isinstance(spec, RankSpec)
     max_mem_mb = int(1024 * (partition.memory_gib_per_node or 0)) or _MEM_MB_WITHOUT_A_KNOWN_LIMIT
-    # The masks name cores, so they hold only on a whole node with one rank for each mask.
-    is_bound = partition.whole_nodes and len(site.cpu_masks) == resources.tasks_per_node
+    is_bound = is_training and _can_use_cpu_masks(site, resources)
+    sbatch_options = {name: value or True for name, value in site.sbatch_options.items()}
+    if is_bound and not partition.whole_nodes:
+        sbatch_options.setdefault("exclusive", True)
+    proof = spec.site_proof if isinstance(spec, RankSpec) else None
     return Contract(
         folder=spec.results.job_folder(spec.rule, spec.label),
         log=spec.results.log(spec.rule, spec.label),
@@ -34,10 +38,22 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
         stop_margin_seconds=round(60 * site.stop_margin_within(resources.runtime)),
         max_mem_mb=None if is_training else max_mem_mb,
         max_runtime=None if is_training else partition.max_minutes,
-        proof=spec.site_proof if isinstance(spec, RankSpec) else None,
-        sbatch_options={name: value or True for name, value in site.sbatch_options.items()},
+        proof=proof,
+        review_proof=partial(review_proof, proof, site),
+        sbatch_options=sbatch_options,
         srun_options=[f"--cpu-bind=mask_cpu:{','.join(site.cpu_masks)}"] if is_bound else [],
     )
+
+
+def _can_use_cpu_masks(site: Site, resources: Resources) -> bool:
+    """The masks name cores, so they hold only on a whole node with one rank for each mask.
+
+    On a partition whose nodes are shared, a job has them whole if it asks for all their cores.
+    """
+    partition = site.partition(resources.slurm_partition)
+    has_all_cores = resources.tasks_per_node * resources.cpus_per_task == partition.cores_per_node
+    has_whole_nodes = partition.whole_nodes or has_all_cores
+    return has_whole_nodes and len(site.cpu_masks) == resources.tasks_per_node
 
 
 def _objection(spec: Spec) -> str | None:

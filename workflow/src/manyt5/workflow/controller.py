@@ -4,10 +4,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
-
-from snakemake.logging import logger
 
 from manyt5.campaign.campaign import load_campaign
 from manyt5.campaign.errors import UserError
@@ -20,12 +17,12 @@ from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.plan import pending_cost
 from manyt5.reporting.plan_warnings import memory_warning
 from manyt5.workflow.controller_lock import ControllerLock
-from manyt5.workflow.invocation import read_invocation
 from manyt5.workflow.jobs import Job
-from manyt5.workflow.known_jobs import cancel_outdated
+from manyt5.workflow.known_jobs import cancel_outdated, move_to_set_up
 from manyt5.workflow.preflight import problems_before_running
 from manyt5.workflow.report_job import ReportJob
 from manyt5.workflow.rules import Rules
+from manyt5.workflow.snakemake_internals import SnakemakeRun, logger
 from manyt5.workflow.targets import Targets
 
 
@@ -39,21 +36,19 @@ def _without_traceback() -> Iterator[None]:
 
 class Controller:
     def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
-        config_files = list(map(Path, workflow.config_settings.configfiles))
-        command_line = Source("--config", workflow.config_settings.config)
+        run = self._run = SnakemakeRun(workflow)
+        config_files, command_line = run.config_files, Source("--config", run.config_values)
         with _without_traceback():
-            invocation = read_invocation()
-            self._campaign = load_campaign(invocation.profile, [*config_files, command_line])
+            self._campaign = load_campaign(run.profile, [*config_files, command_line])
             graph = Graph(self._campaign)
             graph.refuse_changes_under_trainings()
             self._forecast = Forecast(graph)
-            self.targets = Targets(graph, invocation.targets)
+            self.targets = Targets(graph, run.targets)
         for warning in self._campaign.warnings:
             logger.warning(f"manyt5: warning: {warning}")
         self.results = self._campaign.results
-        self.rules = Rules(workflow, self._forecast)
-        self.report = ReportJob(workflow, graph, config_files, command_line)
+        self.rules = Rules(run, self._forecast)
+        self.report = ReportJob(run, graph, config_files, command_line)
         self._jobs: list[Job] = []
         self._lock: ControllerLock | None = None
 
@@ -73,6 +68,9 @@ class Controller:
             if warning := memory_warning(self._forecast.training(spec), self._forecast):
                 logger.warning(f"manyt5: warning: {warning}")
         cancel_outdated(self.results, [stage.spec for stage in self._forecast.graph.stages])
+        if self._forecast.site.scheduler == "slurm":
+            for moved in move_to_set_up(self.results, self._forecast.site):
+                logger.info(f"{moved.title}: its job has the site's new set-up from its next start")
         remember_profile(self._campaign.profile)
         self.report.prepare()
         self._jobs = [self.rules.job_of(stage) for stage in stages]
@@ -94,7 +92,7 @@ class Controller:
 
     def _refuse_another_executor(self) -> None:
         scheduler = self._forecast.site.scheduler
-        if self._workflow.local_exec != (scheduler == "local") and not self._workflow.touch:
+        if self._run.is_local != (scheduler == "local") and not self._run.only_touches:
             raise UserError(
                 f"{self._campaign.profile}/site.yaml has `scheduler: {scheduler}`, which does not "
                 "go with this executor; use the profile's own"

@@ -17,15 +17,12 @@ from manyt5.workflow.snapshot import Snapshot
 
 # Set when the controller's own job has requeued itself, and no person has asked for this run.
 RENEWED_VARIABLE = "MANYT5_CONTROLLER_RENEWED"
+_FORECAST = "forecast.json"
 
 
-def _forecast_file(spec: Spec) -> Path:
-    return spec.results.job_folder(spec.rule, spec.label) / "forecast.json"
-
-
-def first_forecast(spec: Spec) -> float | None:
+def first_forecast(job_folder: Path) -> float | None:
     """A training's device-hours as they were forecast before it started."""
-    saved = read_json(_forecast_file(spec))
+    saved = read_json(job_folder / _FORECAST)
     return saved["device_hours"] if saved else None
 
 
@@ -40,7 +37,7 @@ class Job:
 
     @cached_property
     def _spec_json(self) -> bytes:
-        return self.spec.model_dump_json().encode()
+        return self.spec.file_content()
 
     @property
     def _spec_file(self) -> Path:
@@ -58,7 +55,7 @@ class Job:
         write_atomically(self._spec_file, self._spec_json)
         if isinstance(self.spec, TrainingSpec) and not (self.spec.folder / RECORD).exists():
             hours = self._forecast.training(self.spec).device_hours
-            write_json(_forecast_file(self.spec), {"device_hours": hours})
+            write_json(self._spec_file.with_name(_FORECAST), {"device_hours": hours})
         self.log.parent.mkdir(parents=True, exist_ok=True)
         if not os.environ.get(RENEWED_VARIABLE):
             # Running again means trying again.

@@ -4,27 +4,65 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from manyt5.campaign.errors import UserError, suggestion
-from manyt5.campaign.files import try_lock
-from manyt5.campaign.paths import LOCK, Results
+from manyt5.campaign.files import read_json, try_lock
+from manyt5.campaign.paths import LOCK, MANIFEST, Results
+from manyt5.campaign.site import Site
 from manyt5.campaign.specs import Spec, read_spec
+from manyt5.workflow.shell import with_set_up_of
 from snakemake_executor_plugin_submitit import slurm
 from snakemake_executor_plugin_submitit.ledger import Ledger
+
+# The first release's specs do not state their folder under the results.
+_FOLDERS_OF_THE_FIRST_RELEASE = {
+    "fetch": "pretrained/{model}",
+    "shard": "text/{language}",
+    "tokenizer": "models/{model}/tokenizer",
+    "tokenize": "models/{model}/tokens/{language}",
+    "train": "models/{model}/train",
+    "finetune": "models/{model}/train",
+    "ner": "models/{model}/ner/{language}",
+    "export": "models/{model}/hf",
+    "evaluate": "models/{model}/evaluation",
+    "pilot": "pilots/{pilot}",
+}
 
 
 @dataclass(frozen=True)
 class KnownJob:
-    spec: Spec
+    """Any release may have written the job's spec, so only a few of its keys are relied on."""
+
+    results: Results
+    rule: str
+    label: str
+    model: str | None
+    # The model that a fine-tune starts from.
+    base_name: str | None
+    # Where the job writes its result.
+    folder: Path
+    spec_file: Path
     ledger: Ledger
 
     @property
     def title(self) -> str:
-        return f"{self.spec.rule} {self.spec.label}"
+        return f"{self.rule} {self.label}"
 
     @property
-    def model(self) -> str | None:
-        return self.spec.wildcards.get("model")
+    def saves_when_stopped(self) -> bool:
+        return self.rule in ("train", "finetune", "ner")
+
+    @property
+    def is_finished(self) -> bool:
+        try:
+            spec = read_spec(self.spec_file).model_copy(update={"results_root": self.results.root})
+        except UserError:
+            # Snakemake deletes the manifest before it submits a job, and the job writes it last.
+            return (self.folder / MANIFEST).exists()
+        return spec.finished_manifest() is not None
 
     @property
     def slurm_ids(self) -> list[str]:
@@ -34,7 +72,7 @@ class KnownJob:
     def holds_its_folder(self) -> bool:
         """Whether a job's process is at work there now."""
         try:
-            with (self.spec.folder / LOCK).open("r+") as file:
+            with (self.folder / LOCK).open("r+") as file:
                 return not try_lock(file)
         except (FileNotFoundError, PermissionError):
             return False
@@ -43,10 +81,26 @@ class KnownJob:
 def known_jobs(results: Results) -> list[KnownJob]:
     jobs = []
     for folder in sorted((results.control / "jobs").glob("*/*")):
-        if spec_file := max(folder.glob("spec-*.json"), key=os.path.getmtime, default=None):
-            spec = read_spec(spec_file).model_copy(update={"results_root": results.root})
-            jobs.append(KnownJob(spec, Ledger.open(folder, f"{spec.rule}-{spec.label}")))
+        spec_file = max(folder.glob("spec-*.json"), key=os.path.getmtime, default=None)
+        if spec_file and (spec := read_json(spec_file, unstated_version=1)):
+            rule, label = folder.parent.name, folder.name
+            job = KnownJob(
+                results=results,
+                rule=rule,
+                label=label,
+                model=spec.get("model"),
+                base_name=spec.get("base_name"),
+                folder=results.root / (spec.get("folder") or _unstated_folder(spec)),
+                spec_file=spec_file,
+                ledger=Ledger.open(folder, f"{rule}-{label}"),
+            )
+            jobs.append(job)
     return jobs
+
+
+def _unstated_folder(spec: dict[str, Any]) -> str:
+    pilot = Path(spec.get("pilot_folder", "")).name
+    return _FOLDERS_OF_THE_FIRST_RELEASE[spec["rule"]].format(pilot=pilot, **spec)
 
 
 def in_slurm(jobs: Iterable[KnownJob]) -> dict[str, slurm.QueuedJob]:
@@ -71,8 +125,18 @@ def cancel_outdated(results: Results, specs: Iterable[Spec]) -> None:
         job
         for job in known_jobs(results)
         if (submission := job.ledger.open_submission)
-        if wanted.get((job.spec.rule, job.spec.label), submission.identity) != submission.identity
+        if wanted.get((job.rule, job.label), submission.identity) != submission.identity
     ]
     with suppress(slurm.NoAnswerError):  # The executor looks again.
         for queued in in_slurm(outdated).values():
             slurm.ask("scancel", "--state=PENDING", queued.id)
+
+
+def move_to_set_up(results: Results, site: Site) -> list[KnownJob]:
+    """Gives submitted jobs the site's present image, modules and environment, and lists them.
+
+    A job keeps its code and its spec. One that is running changes over at its next start.
+    """
+    rewrite = partial(with_set_up_of, site)
+    unfinished = (j for j in known_jobs(results) if j.ledger.open_submission and not j.is_finished)
+    return [job for job in unfinished if job.ledger.rewrite_shell_line(rewrite)]

@@ -24,9 +24,7 @@ def observe(results: Results) -> Activity:
                 stays.setdefault(allocation.id, []).append(allocation)
     except slurm.NoAnswerError as no_answer:
         error = " ".join(str(no_answer).split())
-    return Activity(
-        {(job.spec.rule, job.spec.label): _activity(job, queue, stays) for job in jobs}, error
-    )
+    return Activity({(job.rule, job.label): _activity(job, queue, stays) for job in jobs}, error)
 
 
 def _activity(
@@ -37,12 +35,14 @@ def _activity(
     ids = job.slurm_ids
     own = [stay for id_ in ids for stay in stays.get(id_, [])]
     queued = (queue or {}).get(job.ledger.job_name)
-    is_locked = not queued and not job.spec.finished_manifest() and job.holds_its_folder
+    is_locked = not queued and job.holds_its_folder and not job.is_finished
     state = None
     if queued:
         state = queued.state
     elif is_locked:
         state = "RUNNING"
+    elif ids and job.ledger.submissions[-1].cancelled_as:
+        state = job.ledger.submissions[-1].cancelled_as
     elif ids and stays.get(ids[-1]):
         state = stays[ids[-1]][-1].state
     elif ids:
@@ -50,9 +50,10 @@ def _activity(
     return JobActivity(
         slurm_job=queued.id if queued else ids[-1] if ids else None,
         state=state,
+        hold=queued.hold_text if queued else None,
         is_active=bool(queued) or is_locked,
         node_hours=sum(stay.nodes * stay.seconds for stay in own) / 3600 if own else None,
         core_hours=sum(stay.cores * stay.seconds for stay in own) / 3600 if own else None,
         allocations=sum(stay.seconds > 0 for stay in own),
-        planned_device_hours=first_forecast(job.spec),
+        planned_device_hours=first_forecast(job.ledger.folder),
     )

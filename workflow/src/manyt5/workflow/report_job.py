@@ -11,25 +11,27 @@ from manyt5.campaign.files import write_atomically
 from manyt5.campaign.stages import Graph
 from manyt5.campaign.yaml_files import Source
 from manyt5.workflow.shell import shown_and_logged
+from manyt5.workflow.snakemake_internals import SnakemakeRun
 from manyt5.workflow.targets import pending_outputs
 
 
 class ReportJob:
     def __init__(
-        self, workflow: Any, graph: Graph, config_files: Sequence[Path], command_line: Source
+        self, run: SnakemakeRun, graph: Graph, config_files: Sequence[Path], command_line: Source
     ) -> None:
-        self._workflow, self._graph, self._command_line = workflow, graph, command_line
+        self._run, self._graph, self._command_line = run, graph, command_line
         self._results = graph.campaign.results
         self._command_line_file = self._results.control / "command-line-config.json"
         self.log = self._results.latest_log("report", "report")
         self.arguments = [
-            *(sys.executable, "-m", "manyt5.cli", "report", f"--profile={graph.campaign.profile}"),
+            *(sys.executable, "-P", "-m", "manyt5.cli", "report"),
+            f"--profile={graph.campaign.profile}",
             *(f"--configfile={path}" for path in [*config_files, self._command_line_file]),
         ]
 
     def inputs(self, _: Any) -> list[str]:
         """The rule enters the DAG only when the page is out of date, so it always runs."""
-        self._workflow.dag.forcefiles.add(str(self._results.report))
+        self._run.force(self._results.report)
         return pending_outputs(self._graph.goals)
 
     def command(self, _: Any) -> str:

@@ -12,6 +12,7 @@ from manyt5.reporting.resources import Resources
 from manyt5.workflow.contracts import contract_for
 from manyt5.workflow.jobs import Job
 from manyt5.workflow.shell import shown_and_logged
+from manyt5.workflow.snakemake_internals import SnakemakeRun
 from manyt5.workflow.snapshot import Snapshot
 from manyt5.workflow.targets import pending_outputs
 from snakemake_executor_plugin_submitit import Contract
@@ -22,8 +23,8 @@ def _key(rule: str, wildcards: Any) -> tuple[str, str]:
 
 
 class Rules:
-    def __init__(self, workflow: Any, forecast: Forecast) -> None:
-        self._workflow, self._site, graph = workflow, forecast.site, forecast.graph
+    def __init__(self, run: SnakemakeRun, forecast: Forecast) -> None:
+        self._run, self._site, graph = run, forecast.site, forecast.graph
         self._is_local = forecast.site.scheduler == "local"
         snapshot = Snapshot(forecast.campaign.results)
         self._stages: dict[tuple[str, str], Stage[Spec]] = {
@@ -41,7 +42,7 @@ class Rules:
         return self._jobs[stage]
 
     def scheduled_stages(self) -> list[Stage[Spec]]:
-        keys = sorted(_key(job.name, job.wildcards) for job in self._workflow.dag.needrun_jobs())
+        keys = sorted(_key(rule, wildcards) for rule, wildcards in self._run.scheduled_jobs())
         return [self._stages[key] for key in keys if key in self._stages]
 
     def upstream(self, rule: str) -> Callable[[Any], list[str]]:
@@ -49,7 +50,7 @@ class Rules:
             stage = self._stages[_key(rule, wildcards)]
             if stage.is_pending and stage.output.exists():
                 # Snakemake would take the outdated manifest for finished work.
-                self._workflow.dag.forcefiles.add(str(stage.output))
+                self._run.force(stage.output)
             return pending_outputs(stage.pending_upstream)
 
         return inputs

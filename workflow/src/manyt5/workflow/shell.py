@@ -1,8 +1,10 @@
 """A job's shell line. Every path and name in it is quoted, and so stays text."""
 
 import shlex
+import subprocess
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from manyt5.campaign.site import Site
@@ -11,7 +13,8 @@ OVERLAY_MOUNT = "/user-software"
 
 
 def _preparations(site: Site) -> list[str]:
-    steps = []
+    # Python, and each Python that a library starts, would else import from the campaign's folder.
+    steps = ["export PYTHONSAFEPATH=1"]
     if site.modules:
         steps.append("module --quiet purge")
         steps += [shlex.join(["module", "use", path]) for path in site.module_paths]
@@ -33,6 +36,28 @@ def overlay_of(site: Site) -> str | None:
     return site.overlay if site.container and site.overlay and Path(site.overlay).exists() else None
 
 
+def _container_command(site: Site) -> list[str]:
+    """`run` passes its arguments through a shell once more, unless it is given --no-eval.
+
+    The flag is added here, and not in the profile, so that older profiles get it too.
+    """
+    words = list(site.container_command)
+    runtime = next((w for w in words if Path(w).name in ("singularity", "apptainer")), None)
+    if runtime and "run" in words and "--no-eval" not in words and not _predates_no_eval(runtime):
+        words.insert(words.index("run") + 1, "--no-eval")
+    return words
+
+
+@cache
+def _predates_no_eval(runtime: str) -> bool:
+    """SingularityCE before 3.10 and Apptainer before 1.1 would refuse the flag."""
+    try:
+        usage = subprocess.run([runtime, "run", "--help"], capture_output=True, check=False).stdout
+    except OSError:
+        return False  # It may exist on the compute nodes only, or come with a module.
+    return b"--bind" in usage and b"--no-eval" not in usage
+
+
 def python_line(site: Site, arguments: Sequence[str]) -> str:
     """Runs the site's Python, inside its container if it has one."""
     command = [site.python or ("python" if site.container else sys.executable), *arguments]
@@ -41,7 +66,7 @@ def python_line(site: Site, arguments: Sequence[str]) -> str:
         if overlay := overlay_of(site):
             binds.append(f"{overlay}:{OVERLAY_MOUNT}:image-src=/")
         options = [word for bind in binds for word in ("--bind", bind)]
-        command = [*site.container_command, *options, site.container, *command]
+        command = [*_container_command(site), *options, site.container, *command]
     return " && ".join([*_preparations(site), shlex.join(command)])
 
 
@@ -50,6 +75,13 @@ def worker_line(site: Site, snapshot: Path, spec_file: Path, cores: int) -> str:
     paths = [str(path) if path.is_absolute() else f"./{path}" for path in (snapshot, spec_file)]
     overlay = ["--overlay", OVERLAY_MOUNT] if overlay_of(site) else []
     return python_line(site, [*paths, "--cores", str(cores), *overlay])
+
+
+def with_set_up_of(site: Site, earlier_line: str) -> str:
+    """Gives a `worker_line` of any release again, with the same code, spec and cores."""
+    words = shlex.split(earlier_line)
+    at = len(words) - 1 - words[::-1].index("--cores")
+    return worker_line(site, Path(words[at - 2]), Path(words[at - 1]), int(words[at + 1]))
 
 
 def shown_and_logged(line: str, logs: Sequence[Path]) -> str:

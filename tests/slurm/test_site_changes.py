@@ -1,0 +1,158 @@
+"""Holds, updates of the cluster, and a changed set-up under jobs that are queued."""
+
+import json
+import shutil
+
+import pytest
+
+from snakemake_executor_plugin_submitit.slurm import QueuedJob
+from support import stand_in, text
+from support.stand_in import trained
+
+WAITS_FOR_PROOF = "shows that this site's set-up works"
+
+
+@pytest.fixture
+def hosted(cluster, campaign):
+    return stand_in.install(cluster.host(campaign), "train")
+
+
+def status(campaign):
+    return {
+        each["name"]: each for each in json.loads(campaign.manyt5("status", "--json"))["models"]
+    }
+
+
+@pytest.mark.parametrize(
+    ("reason", "holder"),
+    [
+        ("launch failed requeued held", "by Slurm"),
+        ("launch_failed_requeued_held", "by Slurm"),
+        ("launch failure limit exceeded requeued held", "by Slurm"),
+        ("user env retrieval failed requeued held", "by Slurm"),
+        ("JobHoldMaxRequeue", "by Slurm"),
+        ("JobHeldAdmin", "by an administrator"),
+        ("JobHeldUser", "on request"),
+        ("job requeued in held state", "on request"),
+        ("Priority", None),
+    ],
+)
+def test_each_of_slurm_s_reasons_names_who_holds_the_job(reason, holder):
+    job = QueuedJob("1", "PENDING", "account", reason, "name")
+    assert job.is_held_by_slurm == (holder == "by Slurm")
+    assert holder in job.hold_text if holder else job.hold_text is None
+
+
+@pytest.mark.slurm
+def test_a_job_that_nodes_cannot_launch_is_released_a_few_times_and_then_reported(cluster, hosted):
+    targets = stand_in.trainings(hosted.configure(site={"retries_without_progress": 1}), "nno")
+    # Slurm 24.05's words for it, which the test cluster's version does not use.
+    cluster.shadow(
+        hosted, "squeue", '"$real" "$@" | sed "s/launch.failed/launch failure limit exceeded/"'
+    )
+    with cluster.failing_launches() as revive_nodes:
+        controller = hosted.start(*targets)
+        controller.wait_until(lambda: revive_nodes() or controller.popen.poll(), "its end", pause=1)
+    output = controller.finish(succeeds=False)
+    assert output.count("it is released") == 1
+    assert "requeued held), also after 1 retries" in output.replace("_", " ")
+    assert not cluster.queue(hosted)
+    seen = status(hosted)["nno"]
+    assert (seen["state"], "could not launch" in seen["failure"]) == ("FAILED", True)
+    hosted.run(*targets)
+    assert trained(hosted) == ["nno"]
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize(
+    ("may_release", "jobs"), [pytest.param(True, 1, marks=pytest.mark.whole_path), (False, 2)]
+)
+def test_a_job_goes_on_after_one_failed_launch(cluster, hosted, may_release, jobs):
+    targets = stand_in.trainings(hosted, "nno")
+    if not may_release:
+        denial = 'echo "Access/permission denied for job $2" >&2; exit 1'
+        cluster.shadow(hosted, "scontrol", f'[ "$1" != release ] || {{ {denial}; }}; "$real" "$@"')
+    with cluster.failing_launches():
+        controller = hosted.start(*targets)
+        # Slurm tells of the failure at once, and the next launch waits for a node in service.
+        controller.wait_until(
+            lambda: cluster.ask("sinfo", "-h", "-t", "drain", "-o%N").strip(), "it"
+        )
+    assert "could not launch" in controller.finish()
+    assert trained(hosted) == ["nno"]
+    assert controller.output.count("submitted as Slurm job") == jobs
+
+
+@pytest.mark.slurm
+def test_a_person_s_hold_is_shown_and_left_alone_and_the_job_follows_a_new_set_up(cluster, hosted):
+    targets = stand_in.trainings(hosted, "nno")
+    stand_in.install(hosted, "crash", name="old-python").configure(site={"prove_first": False})
+    controller = hosted.configure(site={"sbatch_options": {"hold": None}}).start(*targets)
+    controller.wait_for_output("(JobHeldUser) on request")
+    (job,) = cluster.queue(hosted)
+    assert f"scontrol release {job}" in hosted.manyt5("status")
+    controller.kill()
+
+    cluster.ask("scontrol", "hold", job)
+    controller = stand_in.install(hosted, "train").start(*targets)
+    controller.wait_for_output("(JobHeldAdmin) by an administrator")
+    seen = status(hosted)["nno"]
+    assert (seen["state"], "administrator" in seen["hold"]) == ("PENDING", True)
+    assert not trained(hosted)
+
+    cluster.ask("scontrol", "release", job)
+    assert "has the site's new set-up" in controller.finish()
+    assert trained(hosted) == ["nno"]
+    assert [each["JobID"] for each in cluster.jobs(hosted)] == [job]
+
+
+@pytest.mark.slurm
+def test_queued_trainings_do_not_all_start_on_an_untried_set_up(cluster, hosted):
+    targets = stand_in.trainings(hosted, "aaa", "bbb")
+    site = {"prove_first": False, "sbatch_options": {"begin": "now+1hour"}}
+    controller = hosted.configure(site=site).start(*targets)
+    controller.wait_until(lambda: len(cluster.queue(hosted)) == 2, "both jobs")
+    controller.kill()
+
+    (hosted.folder / "hold").touch()
+    hosted.configure(site={"prove_first": True, "sbatch_options": {}, "environment": {"NEW": "1"}})
+    controller = hosted.start(*targets)
+    controller.wait_until(lambda: trained(hosted), "the first training")
+    controller.wait_for_output(WAITS_FOR_PROOF)
+    assert sorted(each["state"] for each in status(hosted).values()) == ["RUNNING", "WAITING"]
+    (hosted.folder / "hold").unlink()
+    assert controller.finish().count("is withdrawn") == 2
+    assert sorted(trained(hosted)) == ["aaa", "bbb"]
+
+
+@pytest.mark.slurm
+def test_the_proof_of_a_site_lapses_when_slurm_the_system_or_the_image_changes(cluster, hosted):
+    image = text.write(hosted.folder / "image.sif", b"an image")
+    # The jobs stay in the queue, so no runtime is needed; `true` answers the check for packages.
+    site = {"container": str(image), "container_command": ["true"], "overlay": None}
+    hosted.configure(site=site | {"sbatch_options": {"hold": None}})
+    targets = stand_in.trainings(hosted, "aaa", "bbb")
+    proof = hosted.folder / hosted.spec("train", "aaa").site_proof
+
+    def submits_both():
+        controller = hosted.start(*targets)
+        controller.wait_until(
+            lambda: WAITS_FOR_PROOF in controller.output or len(cluster.queue(hosted)) == 2, "jobs"
+        )
+        controller.kill()
+        submitted = len(cluster.queue(hosted))
+        cluster.cancel_all()
+        shutil.rmtree(hosted.results / ".manyt5/jobs")
+        proof.write_text("{}")
+        return submitted == 2
+
+    assert not submits_both()
+    assert submits_both()
+    cluster.shadow(hosted, "sinfo", "echo slurm 25.11.1")
+    assert not submits_both()
+    cluster.shadow(hosted, "scontrol", '"$real" "$@" | sed "/standard-g/s/OS=Linux /&new-/"')
+    assert not submits_both()
+    image.write_bytes(b"a newer image")
+    assert not submits_both()
+    cluster.shadow(hosted, "scontrol", "exit 1")
+    assert submits_both()

@@ -1,0 +1,85 @@
+"""Turns settings into the JSON that identities are made of, the same in every release.
+
+Fingerprints are stored with users' results and in their queued jobs, so a field that a later
+release adds must not change them. Such a field therefore appears here only while it differs from
+its default. That default has to mean what manyt5 did before the field existed, and never changes.
+"""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from manyt5.campaign.given_tokenizer import GivenTokenizer
+from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.later_settings import TuningSettings
+from manyt5.campaign.model_values import Objective, Sampling
+from manyt5.campaign.settings import (
+    ExecutionSettings,
+    RecipeSettings,
+    TextSettings,
+    UpdateSettings,
+)
+from manyt5.campaign.tasks import Task
+from manyt5.recipe.memory import Workload
+from manyt5.recipe.shapes import Shape
+
+# The first release wrote these fields even at their defaults. Never add to this table.
+ALWAYS_WRITTEN: Mapping[type, str] = {
+    TextSettings: """sample_characters text_field quality_bins validation_share
+        validation_characters max_record_mb""",
+    UpdateSettings: """input_length sequences_per_step tokens_per_step steps epochs optimiser
+        learning_rate schedule warmup_steps adam_beta1 adam_beta2 adam_epsilon weight_decay
+        gradient_clip precision""",
+    RecipeSettings: """model init_from vocab_size tokenizer tokenizer_sample_characters sampling
+        objective noise_density mean_span_length train_tokens max_epochs z_loss""",
+    ExecutionSettings: """sequences_per_device zero_stage offload activation_checkpointing
+        tensor_parallel compile attention""",
+    TuningSettings: "target_length dropout",
+    Shape: "d_model d_ff heads d_kv encoder_layers decoder_layers feed_forward tied_output",
+    Sampling: "alpha unimax_epochs",
+    Objective: "kind weight noise_density mean_span_length",
+    GivenTokenizer: "checksum sentinels",
+    Task: "train validation test input_field target_field template weight",
+    Hardware: "accelerator devices_per_node device_memory_gib device_peak_tflops single_node",
+    Workload: """shape vocab_size input_length target_length bytes_per_value pads_inputs is_stock
+        attention_window""",
+}
+
+
+def identity_values(
+    settings: Any, only: Collection[str] | None = None, without: Collection[str] = ()
+) -> dict[str, Any]:
+    """Gives the fields of a pydantic model or a dataclass, and of those nested in it, as JSON."""
+    always = " ".join(ALWAYS_WRITTEN.get(kind, "") for kind in type(settings).__mro__).split()
+    return {
+        name: _as_json(getattr(settings, name))
+        for name, default in _defaults(settings).items()
+        if (only is None or name in only) and name not in without
+        if name in always or getattr(settings, name) != default
+    }
+
+
+def _defaults(settings: Any) -> dict[str, Any]:
+    """A field without a default gets a marker that equals no value."""
+    if isinstance(settings, BaseModel):
+        return {
+            name: field.default_factory() if field.default_factory else field.default  # type: ignore[call-arg]
+            for name, field in type(settings).model_fields.items()
+        }
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(settings)
+    }
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        return identity_values(value)
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    return to_jsonable_python(value)
