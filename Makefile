@@ -5,27 +5,44 @@ ENV ?= cpu
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(ENV)
+# What stands for LUMI's software in the tests; see tests/site.sh.
+SITE := .site/installed
+# Many tests wait for Slurm, so three of them keep two cores busy.
+PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
 
-.PHONY: demo test test-slow test-image lint install
+.PHONY: demo test test-whole-path test-image test-slow test-site gpu-check gpu-wheels lint install
 
 demo: $(INSTALLED)
 	$(BIN)/manyt5 demo demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadscope -m "not slow" $(PYTEST_ARGS)
+	$(PYTEST) -m "not slow and not whole_path" $(PYTEST_ARGS)
 
-test-slow: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadscope -m slow $(PYTEST_ARGS)
+test-whole-path: $(INSTALLED) $(SITE)
+	$(PYTEST) -m whole_path --cold-starts $(PYTEST_ARGS)
 
-# The worker's tests, on the versions in LUMI's image. IMAGE_PYTHON is a Python 3.12 of its own.
-IMAGE_PYTHON ?= $(VENV)/image/bin/python
-test-image: $(IMAGE_PYTHON)
-	$(IMAGE_PYTHON) -m pip install --quiet -r envs/lumi-image.txt pytest hypothesis psutil langcodes seqeval
-	PYTHONPATH="$(CURDIR)/workflow/src" $(IMAGE_PYTHON) -m pytest -m "not slow and not controller" \
+test-slow: $(INSTALLED) $(SITE)
+	$(PYTEST) -m slow $(PYTEST_ARGS)
+
+# The worker's tests, on the versions in LUMI's image.
+test-image: $(SITE)
+	PYTHONPATH="$(CURDIR)/workflow/src" .site/tests/bin/python -m pytest -n 2 --dist loadgroup \
+		-m "not slow and not whole_path and not controller" \
 		tests/data tests/model tests/training tests/finetuning tests/release $(PYTEST_ARGS)
 
-$(VENV)/image/bin/python:
-	python3.12 -m venv $(VENV)/image
+test-site: $(SITE)
+
+$(SITE): tests/site.sh envs/lumi-image.txt envs/lumi-overlay.txt
+	tests/site.sh .site
+
+# These two install nothing, so that they also work on a machine with no network.
+GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
+IN_CHECKOUT = PYTHONPATH="$(CURDIR)/workflow/src:$(CURDIR)/benchmarks$${PYTHONPATH:+:$$PYTHONPATH}"
+gpu-check:
+	@$(IN_CHECKOUT) $(GPU_PYTHON) -m gpu_check $(ARGS)
+
+gpu-wheels:
+	@$(IN_CHECKOUT) $(GPU_PYTHON) -m gpu_check.wheels $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

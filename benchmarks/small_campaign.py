@@ -15,7 +15,9 @@ from manyt5.campaign.table import TABLE_FILE
 from manyt5.worker.stages import run_cpu_stage
 
 
-def mixture_of(folder: Path, corpora: list[Path], settings: dict[str, Any]) -> ModelStages:
+def mixture_of(
+    folder: Path, corpora: list[Path], settings: dict[str, Any], site: dict[str, Any] | None = None
+) -> ModelStages:
     """Each corpus is one language's folder."""
     own_mark = folder / ".benchmark"
     if not own_mark.exists():
@@ -23,6 +25,7 @@ def mixture_of(folder: Path, corpora: list[Path], settings: dict[str, Any]) -> M
         own_mark.touch()
     rows = [f"{corpus.name}\tno\tall\t{corpus.resolve()}\n" for corpus in corpora]
     config = {"results": str(folder.resolve() / "results"), "mixtures": {"all": settings}}
+    config["site"] = site or {}
     with chdir(folder):
         TABLE_FILE.write_text("".join(["language\tmonolingual\tmixtures\tcorpus\n", *rows]))
         CONFIG_FILE.write_text(yaml.safe_dump(config))

@@ -14,12 +14,11 @@ from statistics import median
 from typing import Any
 
 import torch
-import transformers
+from stock_t5 import stock_t5
 from torch.distributed._tools.mem_tracker import MemTracker
 from whole_loop import new_trainer, only_rank
 
 from manyt5.model.initialisation import new_model, random_weights, weight_scale
-from manyt5.recipe.hf_config import config_files
 from manyt5.training.optimisers import new_optimiser, set_rate
 
 SHAPE = "{d_model: 256, d_ff: 1024, heads: 4, d_kv: 64, encoder_layers: 3, decoder_layers: 3}"
@@ -27,23 +26,14 @@ WARM_UP_STEPS = 2
 
 
 class Baseline:
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Any, is_compiled: bool) -> None:
         settings, self.device = trainer.spec.settings, trainer.ranks.device
-        config = config_files(settings.model, settings.vocab_size)["config.json"]
-        config |= {"dropout_rate": 0.0, "use_cache": False}
-        self.model = transformers.AutoModelForSeq2SeqLM.from_config(
-            transformers.T5Config(**config), attn_implementation="sdpa"
-        )
-        # transformers 5 ties it whatever the config says.
-        self.model.lm_head.weight = torch.nn.Parameter(torch.empty_like(self.model.shared.weight))
         weights = random_weights(settings.model, 1)
-        for name, parameter in self.model.named_parameters():
-            parameter.data.copy_(weights(name, parameter.shape))
-        self.model.to(self.device).train()
+        self.model = stock_t5(settings.model, settings.vocab_size, weights).to(self.device).train()
         scale_of = partial(weight_scale, shape=settings.model)
         self.optimiser = new_optimiser(self.model, settings, scale_of)
         set_rate(self.optimiser, 1e-4)
-        self.forward = torch.compile(self.model) if trainer.engine.layout.compile else self.model
+        self.forward = torch.compile(self.model) if is_compiled else self.model
         self.is_bf16 = trainer.run.precision == "bf16"
         (self.batch,) = trainer.feeder.micro_batches(1)
 
@@ -132,6 +122,6 @@ if __name__ == "__main__":
         trainer = new_trainer(Path(name, "campaign"), ranks, chosen)
         if ranks.device.type != "cpu":
             print(torch.cuda.get_device_name())
-        baseline = Baseline(trainer)
+        baseline = Baseline(trainer, trainer.engine.layout.compile)
         compare_speed(trainer, baseline, arguments.steps)
         compare_memory(trainer, baseline)

@@ -1,5 +1,6 @@
 """A small campaign, and the ways to run it: as a user does, or stage by stage."""
 
+import importlib.util
 import json
 import os
 import signal
@@ -149,7 +150,8 @@ class Campaign:
 
     def hide_modules(self):
         """Gives the folder a script that fails for each of Python's modules, and for libraries."""
-        for name in [*sys.stdlib_module_names, "numpy", "torch", "submitit", "yaml", "pydantic"]:
+        own = filter(importlib.util.find_spec, sys.stdlib_module_names)
+        for name in [*own, "numpy", "torch", "submitit", "yaml", "pydantic"]:
             failure = f"raise SystemExit('{name}.py of the user was imported')"
             (self.folder / f"{name}.py").write_text(failure)
         return self

@@ -42,7 +42,6 @@ class Image:
             # Root has not got all its capabilities on every machine.
             "APPTAINER_NO_PRIVS": "1",
             "APPTAINER_CACHEDIR": str(folder / "cache"),
-            "APPTAINER_SILENT": "1",
             **_lmod_variables(),
         }
         _write_docker_archive(folder / "docker.tar")
@@ -56,7 +55,7 @@ class Image:
             command, env=environment, cwd=cwd, capture_output=True, text=True, check=False
         )
         assert (run.returncode == 0) == succeeds, run.stdout + run.stderr
-        return run.stdout + run.stderr
+        return run.stdout if succeeds else run.stderr
 
     def build_overlay(self, envs):
         """Runs the script that users run, with its packages from a folder."""
@@ -99,11 +98,13 @@ def _tar(files, links=None):
 
 def _write_docker_archive(path):
     links = {name: f"usr/{name}" for name in ("bin", "sbin", "lib", "lib64")}
-    layer = _tar({"entry-point": _ENTRY_POINT.encode(), "usr/.bound": b""}, links)
-    # As in LUMI's image, the packages are on PYTHONPATH. The stray colon names the working folder.
+    # The runtime adds the user to these two only if they exist.
+    empty = dict.fromkeys(["etc/passwd", "etc/group", "usr/.bound"], b"")
+    layer = _tar({"entry-point": _ENTRY_POINT.encode(), **empty}, links)
+    # As in LUMI's image, the packages are on PYTHONPATH.
     variables = [
         f"PATH={SITE}/python/bin:/usr/bin",
-        f"PYTHONPATH={SITE}/python/lib/python3.12/site-packages:",
+        f"PYTHONPATH={SITE}/python/lib/python3.12/site-packages",
     ]
     config = {
         "architecture": "amd64",

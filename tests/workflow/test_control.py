@@ -101,6 +101,24 @@ def test_too_small_a_file_system_stops_the_run_before_any_job(campaign, tmp_path
     assert not campaign.results.exists()
 
 
+def test_a_stray_colon_in_an_image_s_python_path_lets_no_script_of_the_user_in(campaign):
+    for name in ("random", "tokenize", "argparse"):
+        (campaign.folder / f"{name}.py").write_text("raise SystemExit('the script was imported')")
+    campaign.configure(site={"environment": {"PYTHONPATH": "/opt/venv:"}}).languages(MODEL)
+    assert "documents to train on" in campaign.run(f"results/text/{MODEL}")
+
+
+def test_a_runtime_from_before_no_eval_is_not_given_the_flag(tmp_path):
+    runtime = text.write(tmp_path / "singularity", b"#!/bin/sh\necho '  -B, --bind strings'\n")
+    runtime.chmod(0o755)
+    old, absent = (
+        python_line(Site(container="image.sif", container_command=[str(path), "run"]), [])
+        for path in (runtime, tmp_path / "absent/singularity")
+    )
+    assert old.endswith("singularity run image.sif python")
+    assert absent.endswith("singularity run --no-eval image.sif python")
+
+
 def test_every_word_reaches_the_container_as_text(tmp_path):
     odd = 'it\'s "$HOME" `id` $(id) a\\b *'
     site = Site(

@@ -1,6 +1,5 @@
 """Faults that the user can mend. They are shown without a traceback."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -51,6 +50,9 @@ class Problems:
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
     """The nearest valid name, or else all of them."""
+    # A campaign's Snakefile imports this module while the user's scripts can still hide Python's.
+    import difflib
+
     names = list(valid)
     if nearest := difflib.get_close_matches(wrong.lower(), names, n=1):
         return f"did you mean {nearest[0]!r}?"

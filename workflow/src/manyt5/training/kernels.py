@@ -13,7 +13,11 @@ from manyt5.recipe.layout import Attention
 from manyt5.recipe.memory import Workload
 
 # Of the error's norm against the result's. bf16 gives about 0.01, and a dropped bias about 1.
-_TOLERANCE = 0.05
+ATTENTION_TOLERANCE = 0.05
+
+
+class _FusedAttentionError(RuntimeError):
+    """The fused kernel could not run at all."""
 
 
 def allow_tf32() -> None:
@@ -36,6 +40,19 @@ def fused_attention_fault(work: Workload, device: torch.device, is_compiled: boo
 
     ROCm's has given wrong results with a bias, and no error.
     """
+    try:
+        for case, name, error_share in fused_attention_errors(work, device, is_compiled):
+            if not error_share <= ATTENTION_TOLERANCE:
+                return f"fused attention's {name} is off by {error_share:.0%} in {case}"
+    except _FusedAttentionError as error:
+        return f"fused attention fails ({str(error).splitlines()[0]})"
+    return None
+
+
+def fused_attention_errors(
+    work: Workload, device: torch.device, is_compiled: bool
+) -> Iterator[tuple[str, str, float]]:
+    """Gives each use of attention, each of its results, and that result's error against fp32."""
     dtype = torch.bfloat16 if work.bytes_per_value == 2 else torch.float32
     fused = torch.compile(_attention, dynamic=False) if is_compiled else _attention
     generator = torch.Generator().manual_seed(0)
@@ -49,12 +66,9 @@ def fused_attention_fault(work: Workload, device: torch.device, is_compiled: boo
         try:
             found = _results(fused, rows, bias)
         except RuntimeError as error:
-            return f"fused attention fails ({str(error).splitlines()[0]})"
+            raise _FusedAttentionError(error) from error
         for name, right in expected.items():
-            error_share = float((found[name].float() - right).norm() / right.norm())
-            if not error_share <= _TOLERANCE:
-                return f"fused attention's {name} is off by {error_share:.0%} in {case}"
-    return None
+            yield case, name, float((found[name].float() - right).norm() / right.norm())
 
 
 def _biases(work: Workload, generator: torch.Generator) -> Iterator[tuple[str, Tensor]]:

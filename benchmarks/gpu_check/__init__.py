@@ -1,0 +1,1 @@
+"""`make gpu-check`: shows on one GPU that training is right, and how fast it is."""

@@ -1,0 +1,73 @@
+"""Trains, stops, resumes and exports a model on one GPU, checks its numbers, and times it.
+
+It needs no network, Slurm or corpus. Each part runs in a process of its own, so that one that fails
+or hangs does not cost the others' results.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gpu_check.case import Case, case_for
+from gpu_check.wheels import WHEELS, install_missing
+
+PARTS = ("numerics", "speed", "whole_run")
+
+
+def main() -> int:
+    started_at, arguments = time.monotonic(), _parse_arguments()
+    case = case_for(arguments.cpu, arguments.sequences, arguments.peak_tflops)
+    print(case.description, flush=True)
+    with tempfile.TemporaryDirectory(prefix="gpu-check-") as name:
+        folder = Path(name)
+        added = install_missing(arguments.wheels, folder / "packages")
+        paths = [*added, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+        os.environ["PYTHONPATH"] = os.pathsep.join(str(Path(path).resolve()) for path in paths)
+        # The parts share what has been compiled, and each check starts with nothing.
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "inductor"))
+        failed = [
+            part
+            for part in arguments.only or PARTS
+            if not _passes(part, case, folder / part, arguments.part_seconds)
+        ]
+    verdict = f"FAILED in {', '.join(failed)}" if failed else "passed"
+    print(f"\ngpu-check {verdict} on {case.device_name}, in {time.monotonic() - started_at:.0f} s")
+    return 1 if failed else 0
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="make gpu-check ARGS=", description=__doc__)
+    parser.add_argument("--cpu", action="store_true", help="run the same code, small, on the CPU")
+    parser.add_argument("--only", choices=PARTS, action="append", help="run only this part")
+    parser.add_argument("--sequences", type=int, help="in a step; by default by the GPU's memory")
+    parser.add_argument("--peak-tflops", type=float, help="the device's dense bf16 peak")
+    parser.add_argument("--wheels", type=Path, default=WHEELS, help="from `make gpu-wheels`")
+    parser.add_argument(
+        "--part-seconds", type=float, default=360, help="then a part counts as hung"
+    )
+    return parser.parse_args()
+
+
+def _passes(part: str, case: Case, folder: Path, seconds: float) -> bool:
+    print(f"\n== {part}", flush=True)
+    folder.mkdir(exist_ok=True)
+    command = [sys.executable, "-u", "-m", f"gpu_check.{part}", case.as_json()]
+    process = subprocess.Popen(command, cwd=folder, start_new_session=True)
+    try:
+        return process.wait(seconds) == 0
+    except subprocess.TimeoutExpired:
+        print(f"FAILED  it did not end within {seconds:g} s", flush=True)
+        return False
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

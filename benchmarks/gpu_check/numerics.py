@@ -1,0 +1,101 @@
+"""Compares fused attention, the loss and the gradients, compiled and in bf16, with fp32."""
+
+import sys
+from contextlib import nullcontext
+
+import torch
+from stock_t5 import stock_t5
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from gpu_check.case import Case, Findings
+from manyt5.campaign.runs import workload
+from manyt5.campaign.settings import ModelSettings, settle
+from manyt5.model.initialisation import new_model, random_weights
+from manyt5.training.kernels import ATTENTION_TOLERANCE, compile_blocks, fused_attention_errors
+
+_FUSED = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION]
+_REFERENCE_ROWS_AT_ONCE = 4
+# Of the error's norm against the reference's. A gradient that is missing is off by 100%.
+_LOSS_TOLERANCE, _GRADIENT_TOLERANCE, _ONE_GRADIENT_TOLERANCE = 0.01, 0.05, 0.25
+
+
+def check_attention(settings: ModelSettings, device: torch.device, findings: Findings) -> None:
+    work = workload(settings, settings.vocab_size, "bf16")
+    # Without the math kernel to fall back on, SDPA cannot compare it with itself. A CPU has no
+    # other kernel for a bias that learns.
+    with nullcontext() if device.type == "cpu" else sdpa_kernel(_FUSED):
+        try:
+            errors = list(fused_attention_errors(work, device, bool(settings.compile)))
+        except RuntimeError as error:
+            findings.expect(False, f"no fused attention runs: {str(error).splitlines()[0]}")
+            return
+    for stack, name, error_share in errors:
+        findings.at_most(ATTENTION_TOLERANCE, error_share, f"attention's {name} in {stack}")
+
+
+def check_model(settings: ModelSettings, device: torch.device, findings: Findings) -> None:
+    """The reference is transformers' T5 in fp32, with the weights that ours has after rounding."""
+    rows, drawn = settings.sequences_per_device or 1, random_weights(settings.model, 1)
+    generator = torch.Generator().manual_seed(0)
+    inputs, targets = (
+        torch.randint(1, settings.vocab_size, (rows, length), generator=generator).to(device)
+        for length in (settings.input_length, settings.objectives.target_length)
+    )
+    ours = new_model(
+        settings.model, settings.vocab_size, drawn, settings.z_loss, dtype=torch.bfloat16
+    ).to(device)
+    rounded = ours.state_dict()
+    stock = stock_t5(settings.model, settings.vocab_size, lambda name, _: rounded[name]).to(device)
+    expected_losses = _reference_backward(stock, inputs, targets, settings.z_loss)
+    if settings.compile:
+        compile_blocks(ours)
+    objective, losses = ours(inputs, targets)
+    (objective / targets.numel()).backward()
+
+    findings.at_most(_LOSS_TOLERANCE, _error_share([(losses, expected_losses)]), "the token losses")
+    expected = {name: parameter.grad for name, parameter in stock.named_parameters()}
+    pairs = {
+        name: (torch.zeros_like(p) if p.grad is None else p.grad, expected[name])
+        for name, p in ours.named_parameters()
+    }
+    findings.at_most(_GRADIENT_TOLERANCE, _error_share(list(pairs.values())), "all gradients")
+    errors = {name: _error_share([pair]) for name, pair in pairs.items()}
+    worst = max(errors, key=errors.__getitem__)
+    findings.at_most(_ONE_GRADIENT_TOLERANCE, errors[worst], f"the worst gradient, {worst}")
+
+
+def _reference_backward(
+    stock: torch.nn.Module, inputs: Tensor, targets: Tensor, z_loss: float
+) -> Tensor:
+    """Leaves the gradients in the model, and gives each target's loss."""
+    losses = []
+    with sdpa_kernel(SDPBackend.MATH):
+        for rows, labels in zip(
+            inputs.split(_REFERENCE_ROWS_AT_ONCE),
+            targets.split(_REFERENCE_ROWS_AT_ONCE),
+            strict=True,
+        ):
+            logits = stock(input_ids=rows, labels=labels).logits
+            loss = torch.nn.functional.cross_entropy(logits.mT, labels, reduction="none")
+            objective = loss + z_loss * logits.logsumexp(-1).square()
+            (objective.sum() / targets.numel()).backward()
+            losses.append(loss.detach())
+    return torch.cat(losses)
+
+
+def _error_share(found_and_expected: list[tuple[Tensor, Tensor]]) -> float:
+    errors = sum(float((a.float() - b).square().sum()) for a, b in found_and_expected)
+    return (errors / sum(float(b.square().sum()) for _, b in found_and_expected)) ** 0.5
+
+
+def main(case: Case) -> int:
+    settings, findings = settle(ModelSettings, case.settings), Findings()
+    device = torch.device("cpu" if case.accelerator == "cpu" else "cuda")
+    check_attention(settings, device, findings)
+    check_model(settings, device, findings)
+    return findings.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main(Case.from_command_line()))
