@@ -19,7 +19,7 @@ test: $(INSTALLED)
 	$(PYTEST) -m "not slow and not whole_path" $(PYTEST_ARGS)
 
 test-whole-path: $(INSTALLED) $(SITE)
-	$(PYTEST) -m whole_path --cold-starts $(PYTEST_ARGS)
+	$(PYTEST) -m whole_path $(PYTEST_ARGS)
 
 test-slow: $(INSTALLED) $(SITE)
 	$(PYTEST) -m slow $(PYTEST_ARGS)

@@ -62,9 +62,9 @@ def print_kernels(device: torch.device, our_step: Callable[[], object]) -> None:
         raise SystemExit("FAILED  torch's profiler saw no kernel on this device")
     print(f"The dearest kernels; all take {busy_microseconds / 1e6 / seconds:.0%} of a step:")
     for microseconds, calls, name in sorted(kernels, reverse=True)[:_KERNELS_SHOWN]:
+        share, milliseconds = microseconds / busy_microseconds, microseconds / 1e3 / _PROFILED_STEPS
         print(
-            f"{microseconds / busy_microseconds:7.1%} {microseconds / 1e3 / _PROFILED_STEPS:8.2f} ms "
-            f"{calls / _PROFILED_STEPS:5.0f} calls  {name[:100]}"
+            f"{share:7.1%} {milliseconds:8.2f} ms {calls / _PROFILED_STEPS:5.0f} calls  {name[:99]}"
         )
 
 

@@ -216,7 +216,9 @@ class Campaign:
 
     def start_worker(self, rule, label, cores=1):
         """One job, as the executor would start it but with no Snakemake."""
-        spec = self.spec(rule, label)
+        return self.start_spec(self.spec(rule, label), cores)
+
+    def start_spec(self, spec, cores=1):
         path = self.folder / f"spec-{len(self._processes)}.json"
         path.write_bytes(spec.file_content())
         return self.spawn(sys.executable, "-P", "-m", "manyt5.worker", path, "--cores", cores)

@@ -99,14 +99,18 @@ def test_a_loss_that_stays_non_finite_stops_the_run_and_nothing_bad_is_saved(cam
 
 @pytest.mark.whole_path
 def test_a_watchdog_restarts_a_rank_that_hangs_at_start_up_or_later(resumable, expected):
-    resumable.configure(site={"startup_timeout_seconds": 45, "hang_timeout_seconds": 5})
-    worker = resumable.start_worker("train", MODEL)
-    (rank,) = worker.wait_until(resumable.ranks, "a rank")
-    worker.wait_until(lambda: any("libtorch" in m.path for m in rank.memory_maps()), "its imports")
-    rank.suspend()
+    resumable.configure(site={"startup_timeout_seconds": 20, "hang_timeout_seconds": 5})
+    spec = resumable.spec("train", MODEL)
+    # A rank reads this as it starts, and waits for ever on a pipe, as on a stalled file system.
+    record = resumable.results / "models" / MODEL / "tokenizer/record.json"
+    kept = record.rename(resumable.folder / "kept.json")
+    os.mkfifo(record)
+    worker = resumable.start_spec(spec)
+    worker.wait_for_output("stack trace of rank 0")
+    kept.replace(record)
     worker.wait_until(runs.has_saved(resumable, 140), "progress", pause=0.01)
     runs.signal_ranks(resumable, signal.SIGSTOP)
-    before, _, after = worker.finish().partition("it did not start for 45 s")
+    before, _, after = worker.finish().partition("it did not start for 20 s")
     assert "in run_rank" in before.partition("stack trace of rank 0")[2]
     assert "it made no progress for 5 s" in after
     assert "in train\n" in after.partition("stack trace of rank 0")[2]
