@@ -16,8 +16,8 @@ from manyt5.training.kernels import ATTENTION_TOLERANCE, compile_blocks, fused_a
 
 _FUSED = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 _REFERENCE_ROWS_AT_ONCE = 4
-# Of the error's norm against the reference's. For `base`, rounding to bf16 gives about 0.1%, 2.5% and
-# 3.5%, and a gradient that is missing 100%.
+# Of the error's norm against the reference's. For `base`, rounding to bf16 gives about 0.1%,
+# 2.5% and 3.5%, and a gradient that is missing 100%.
 _LOSS_TOLERANCE, _GRADIENT_TOLERANCE, _ONE_GRADIENT_TOLERANCE = 0.01, 0.1, 0.25
 
 

@@ -42,7 +42,9 @@ def test_the_generic_profile_submits_too(cluster, campaign):
     assert campaign.manifest("text/nno_Latn")["documents_read"] == 200
 
 
-@pytest.mark.parametrize("what", ["training", "trial", "pilot"])
+@pytest.mark.parametrize(
+    "what", ["training", pytest.param("trial", marks=pytest.mark.whole_path), "pilot"]
+)
 def test_the_shipped_gpu_request_is_one_that_slurm_grants(cluster, campaign, what):
     # No rank needs to start for this.
     cluster.host(campaign, python="false", retries_without_progress=0)

@@ -25,8 +25,8 @@ def expected(tmp_path_factory):
 def start(cluster, campaign, **site):
     """The controller and the job's id, once a checkpoint is there."""
     controller = runs.prepare(cluster.host(campaign, **site), nodes=2).start(TARGET)
+    (job,) = controller.wait_until(lambda: cluster.queue(campaign), "the job")
     controller.wait_until(runs.has_saved(campaign), "a checkpoint", pause=0.02)
-    (job,) = cluster.queue(campaign)
     return controller, job
 
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 import psutil
 
 MODEL = "nno_Latn"
-STEPS = 240
+STEPS = 120
 
 
 def prepare(campaign, **settings):
-    campaign.configure(steps=STEPS, checkpoint_every_steps=20, validate_every_steps=100)
+    campaign.configure(steps=STEPS, checkpoint_every_steps=20, validate_every_steps=50)
     return campaign.configure(**settings).languages(MODEL).run_stages()
 
 

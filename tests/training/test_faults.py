@@ -22,7 +22,7 @@ def expected(tmp_path_factory):
 def stopped(tmp_path_factory):
     with Campaign(tmp_path_factory.mktemp("stopped")) as campaign:
         worker = runs.prepare(campaign).start_worker("train", MODEL)
-        worker.wait_until(runs.has_saved(campaign, 60), "a checkpoint", pause=0.01)
+        worker.wait_until(runs.has_saved(campaign, 40), "a checkpoint", pause=0.01)
         worker.press_ctrl_c()
         assert "stopped on request" in worker.finish(succeeds=False)
         return campaign
@@ -108,7 +108,7 @@ def test_a_watchdog_restarts_a_rank_that_hangs_at_start_up_or_later(resumable, e
     worker = resumable.start_spec(spec)
     worker.wait_for_output("stack trace of rank 0")
     kept.replace(record)
-    worker.wait_until(runs.has_saved(resumable, 140), "progress", pause=0.01)
+    worker.wait_until(runs.has_saved(resumable, 60), "progress", pause=0.01)
     runs.signal_ranks(resumable, signal.SIGSTOP)
     before, _, after = worker.finish().partition("it did not start for 20 s")
     assert "in run_rank" in before.partition("stack trace of rank 0")[2]

@@ -21,7 +21,7 @@ from support.runs import MODEL, STEPS
 def test_attach_cancel_export_and_retrain(campaign):
     runs.prepare(campaign, steps=100 * STEPS, milestone_steps=[7], keep_checkpoints=2)
     first = campaign.start()
-    first.wait_until(runs.has_saved(campaign, 120), "checkpoints")
+    first.wait_until(runs.has_saved(campaign, 100), "checkpoints")
     refusal = campaign.run(succeeds=False)
     assert f"process {first.popen.pid} on {socket.gethostname()}" in refusal
     assert "manyt5 cancel" in campaign.manyt5("retrain", MODEL, succeeds=False)

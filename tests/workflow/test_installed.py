@@ -45,7 +45,7 @@ def git_url(source):
 
 @pytest.mark.parametrize(
     ("package", "target"),
-    [(wheel, "all"), pytest.param(git_url, "tokens", marks=pytest.mark.whole_path)],
+    [(wheel, "tokens"), pytest.param(git_url, "all", marks=pytest.mark.whole_path)],
 )
 def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
     environment = tmp_path / "venv"

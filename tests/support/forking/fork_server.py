@@ -27,6 +27,8 @@ LIBRARIES = """
     snakemake.workflow submitit torch._inductor.compile_fx torch.utils.tensorboard typer
     transformers.models.auto.modeling_auto transformers.models.auto.tokenization_auto
     transformers.models.t5.modeling_t5 rouge_score.rouge_scorer sacrebleu jinja2 langcodes
+    deepspeed.ops.op_builder.all_ops torch._dynamo.repro.after_dynamo docutils.core requests
+    setuptools smart_open yte
 """
 LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_NAME = 15

@@ -37,10 +37,14 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any] | None:
-    """The content of a file made by `write_json`, or None if there is no such file."""
+    """The content of a file made by `write_json`, or None if there is no such file.
+
+    A file that states no format version counts as damaged, unless `unstated_version` is given.
+    """
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-        is_newer = content.get("format_version", unstated_version) > FORMAT_VERSION
+        version: Any = content.get("format_version", unstated_version)
+        is_newer = version > FORMAT_VERSION
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, AttributeError, TypeError) as error:

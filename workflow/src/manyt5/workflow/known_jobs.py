@@ -120,7 +120,9 @@ def check_model_name(name: str, known: Iterable[str], what: str) -> None:
 
 def cancel_outdated(results: Results, specs: Iterable[Spec]) -> None:
     """Waiting jobs whose settings have changed, before they can start on the old ones."""
-    wanted = {(spec.rule, spec.label): spec.fingerprint for spec in specs}
+    wanted: dict[tuple[str, str], str] = {
+        (spec.rule, spec.label): spec.fingerprint for spec in specs
+    }
     outdated = [
         job
         for job in known_jobs(results)
