@@ -1,7 +1,7 @@
 """Trains, stops, resumes and exports a model on one GPU, checks its numbers, and times it.
 
 It needs no network, Slurm or corpus. Each part runs in a process of its own, so that one that fails
-or hangs does not cost the others' results.
+does not cost the others' results.
 """
 
 import argparse
@@ -30,10 +30,11 @@ def main() -> int:
         os.environ["PYTHONPATH"] = os.pathsep.join(str(Path(path).resolve()) for path in paths)
         # The parts share what has been compiled, and each check starts with nothing.
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "inductor"))
+        deadline = started_at + 60 * arguments.minutes
         failed = [
             part
             for part in arguments.only or PARTS
-            if not _passes(part, case, folder / part, arguments.part_seconds)
+            if not _passes(part, case, folder / part, deadline)
         ]
     verdict = f"FAILED in {', '.join(failed)}" if failed else "passed"
     print(f"\ngpu-check {verdict} on {case.device_name}, in {time.monotonic() - started_at:.0f} s")
@@ -47,21 +48,21 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sequences", type=int, help="in a step; by default by the GPU's memory")
     parser.add_argument("--peak-tflops", type=float, help="the device's dense bf16 peak")
     parser.add_argument("--wheels", type=Path, default=WHEELS, help="from `make gpu-wheels`")
-    parser.add_argument(
-        "--part-seconds", type=float, default=360, help="then a part counts as hung"
-    )
+    parser.add_argument("--minutes", type=float, default=8, help="what is not done by then fails")
     return parser.parse_args()
 
 
-def _passes(part: str, case: Case, folder: Path, seconds: float) -> bool:
+def _passes(part: str, case: Case, folder: Path, deadline: float) -> bool:
     print(f"\n== {part}", flush=True)
     folder.mkdir(exist_ok=True)
     command = [sys.executable, "-u", "-m", f"gpu_check.{part}", case.as_json()]
     process = subprocess.Popen(command, cwd=folder, start_new_session=True)
     try:
-        return process.wait(seconds) == 0
+        return process.wait(deadline - time.monotonic()) == 0
     except subprocess.TimeoutExpired:
-        print(f"FAILED  it did not end within {seconds:g} s", flush=True)
+        print(
+            f"FAILED  the time ran out; to go on, use ARGS='--only {part} --minutes 20'", flush=True
+        )
         return False
     finally:
         if process.poll() is None:

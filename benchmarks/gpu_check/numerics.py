@@ -12,7 +12,12 @@ from gpu_check.case import Case, Findings
 from manyt5.campaign.runs import workload
 from manyt5.campaign.settings import ModelSettings, settle
 from manyt5.model.initialisation import new_model, random_weights
-from manyt5.training.kernels import ATTENTION_TOLERANCE, compile_blocks, fused_attention_errors
+from manyt5.training.kernels import (
+    ATTENTION_TOLERANCE,
+    allow_tf32,
+    compile_blocks,
+    fused_attention_errors,
+)
 
 _FUSED = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 _REFERENCE_ROWS_AT_ONCE = 4
@@ -49,6 +54,8 @@ def check_model(settings: ModelSettings, device: torch.device, findings: Finding
     rounded = ours.state_dict()
     stock = stock_t5(settings.model, settings.vocab_size, lambda name, _: rounded[name]).to(device)
     expected_losses = _reference_backward(stock, inputs, targets, settings.z_loss)
+    # As in a training, and so with the same compiled graphs, but only after the reference.
+    allow_tf32()
     if settings.compile:
         compile_blocks(ours)
     objective, losses = ours(inputs, targets)

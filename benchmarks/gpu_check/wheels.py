@@ -20,8 +20,6 @@ def collect(folder: Path, python_version: str, machine: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for earlier in folder.glob("*.whl"):
         earlier.unlink()
-    lines = _REQUIREMENTS.read_text().splitlines()
-    others = [line for line in lines if line and not line.startswith(("#", "deepspeed"))]
     # DeepSpeed comes as source only. Its wheel is plain Python, for any machine.
     (deepspeed,) = (
         x for x in (_CHECKOUT / "envs/cpu.txt").read_text().split() if "deepspeed==" in x
@@ -30,7 +28,7 @@ def collect(folder: Path, python_version: str, machine: str) -> None:
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29))]
     target = [f"--python-version={python_version}", *(f"--platform={t}_{machine}" for t in tags)]
     download = ["download", "--only-binary=:all:", f"--dest={folder}", *target]
-    subprocess.run([*_PIP, *download, *others], check=True)
+    subprocess.run([*_PIP, *download, f"--requirement={_REQUIREMENTS}"], check=True)
     for large in folder.glob("numpy-*.whl"):
         large.unlink()  # Every machine with transformers has it.
     sizes = [wheel.stat().st_size for wheel in folder.glob("*.whl")]
@@ -49,7 +47,7 @@ def install_missing(wheels: Path, target: Path) -> list[Path]:
             )
         return []
     offline = ["install", "--no-index", f"--find-links={wheels}"]
-    trial = [*_PIP, *offline, "--dry-run", "--report=-", "-r", str(_REQUIREMENTS)]
+    trial = [*_PIP, *offline, "--dry-run", "--report=-", f"--requirement={_REQUIREMENTS}"]
     report = subprocess.run(trial, stdout=subprocess.PIPE, check=False)
     if report.returncode:
         sys.exit(
@@ -57,12 +55,16 @@ def install_missing(wheels: Path, target: Path) -> list[Path]:
             f"above. Make them again: make gpu-wheels ARGS=--python-version="
             f"{sys.version_info.major}.{sys.version_info.minor}"
         )
-    missing = json.loads(report.stdout)["install"]
-    if not missing:
+    files = [each["download_info"]["url"] for each in json.loads(report.stdout)["install"]]
+    # It is kept out of the trial, in which pip would also insist on all of torch's exact pins.
+    if not importlib.util.find_spec("deepspeed"):
+        files += map(str, wheels.glob("deepspeed-*.whl"))
+    if not files:
         return []
-    files = [each["download_info"]["url"] for each in missing]
     subprocess.run([*_PIP, *offline, "--no-deps", f"--target={target}", *files], check=True)
-    print("Added from the wheels:", ", ".join(sorted(each["metadata"]["name"] for each in missing)))
+    print(
+        "Added from the wheels:", ", ".join(sorted(Path(file).name.split("-")[0] for file in files))
+    )
     return [target]
 
 

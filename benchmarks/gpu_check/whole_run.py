@@ -49,8 +49,8 @@ def new_model(case: Case, name: str) -> ModelStages:
 
 
 def start_job(spec: Spec) -> "subprocess.Popen[bytes]":
-    Path("spec.json").write_bytes(spec.file_content())
-    command = [sys.executable, "-m", "manyt5.worker", "spec.json", "--cores", "8"]
+    (file := Path(f"{spec.rule}.json")).write_bytes(spec.file_content())
+    command = [sys.executable, "-m", "manyt5.worker", str(file), "--cores", "8"]
     return subprocess.Popen(command, env=os.environ | {"JOB_STOP_FILE": "stop"})
 
 
@@ -94,13 +94,13 @@ def main(case: Case) -> int:
     straight, findings = new_model(case, "straight"), Findings()
     token_stores(straight)
     shutil.copytree("straight", "stopped")
-    finish(start_job(straight.train.spec), "the straight training")
-    expected = losses_of(straight)
-    shutil.rmtree("straight")  # Its checkpoint takes gigabytes.
-
     model = new_model(case, "stopped")
     train_with_a_stop(model)
-    finish(start_job(model.export.spec), "the export")
+    # The export needs no GPU, so the two run side by side.
+    export = start_job(model.export.spec)
+    finish(start_job(straight.train.spec), "the straight training")
+    finish(export, "the export")
+    expected = losses_of(straight)
 
     losses, (first, second) = losses_of(model), read_attempts(model.train.spec.folder)
     layout = second.layout

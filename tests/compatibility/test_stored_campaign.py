@@ -147,6 +147,7 @@ def later_release(folder):
     defaulted = """TextSettings UpdateSettings RecipeSettings ExecutionSettings TuningSettings Shape
         _Sizes Sampling Objective GivenTokenizer Task Mix Hardware Workload Layout Run Site"""
     added = {name: f"new_in_{name.lower().strip('_')}: int = 7" for name in defaulted.split()}
+    added["RecipeSettings"] = "new_in_recipesettings: int | None = 7"
     added |= {"_Sizes": added["Shape"], "_Spec": "new_in_spec: int"}
     for path in [*package.glob("campaign/*.py"), *package.glob("recipe/*.py")]:
         source = path.read_text().replace("results_root=", "new_in_spec=1, results_root=")
@@ -167,7 +168,7 @@ def test_a_release_with_new_settings_and_fields_strands_nothing(stored, tmp_path
 
     # Once a new setting is used, it counts like any other.
     shape = stored.config["defaults"]["model"] | {"new_in_shape": 8}
-    stored.configure(new_in_recipesettings=8, new_in_textsettings=8, model=shape)
+    stored.configure(new_in_recipesettings=None, new_in_textsettings=8, model=shape)
     (refusal, *_) = json.loads(stored.manyt5("status", "--json"))["warnings"]
     for words in ("new_in_recipesettings changed", "'new_in_shape': 8", "new_in_textsettings of"):
         assert words in refusal

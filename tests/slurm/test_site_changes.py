@@ -1,10 +1,11 @@
 """Holds, updates of the cluster, and a changed set-up under jobs that are queued."""
 
 import json
-import shutil
 
 import pytest
 
+from manyt5.campaign.site import Site
+from manyt5.workflow import site_proof
 from snakemake_executor_plugin_submitit.slurm import QueuedJob
 from support import stand_in, text
 from support.stand_in import trained
@@ -50,6 +51,10 @@ def test_a_job_that_nodes_cannot_launch_is_released_a_few_times_and_then_reporte
     cluster.shadow(
         hosted, "squeue", '"$real" "$@" | sed "s/launch.failed/launch failure limit exceeded/"'
     )
+    # There scancel may not take such a job for PENDING. And one release gets no answer.
+    cluster.shadow(hosted, "scancel", '[ "$1" = --state=PENDING ] || "$real" "$@"')
+    silent_once = '[ "$1" = release ] && mkdir asked 2>/dev/null && exit 1; "$real" "$@"'
+    cluster.shadow(hosted, "scontrol", silent_once)
     with cluster.failing_launches() as revive_nodes:
         controller = hosted.start(*targets)
         controller.wait_until(lambda: revive_nodes() or controller.popen.poll(), "its end", pause=1)
@@ -107,52 +112,52 @@ def test_a_person_s_hold_is_shown_and_left_alone_and_the_job_follows_a_new_set_u
 
 
 @pytest.mark.slurm
-def test_queued_trainings_do_not_all_start_on_an_untried_set_up(cluster, hosted):
-    targets = stand_in.trainings(hosted, "aaa", "bbb")
-    site = {"prove_first": False, "sbatch_options": {"begin": "now+1hour"}}
-    controller = hosted.configure(site=site).start(*targets)
+@pytest.mark.parametrize("change", ["Slurm", pytest.param("set-up", marks=pytest.mark.whole_path)])
+def test_queued_trainings_do_not_all_start_on_a_changed_site(cluster, hosted, change):
+    first, *targets = stand_in.trainings(hosted, "proves", "aaa", "bbb")
+    hosted.run(first)
+    controller = hosted.configure(site={"sbatch_options": {"begin": "now+1hour"}}).start(*targets)
     controller.wait_until(lambda: len(cluster.queue(hosted)) == 2, "both jobs")
     controller.kill()
 
     (hosted.folder / "hold").touch()
-    hosted.configure(site={"prove_first": True, "sbatch_options": {}, "environment": {"NEW": "1"}})
-    controller = hosted.start(*targets)
-    controller.wait_until(lambda: trained(hosted), "the first training")
+    if change == "Slurm":
+        cluster.shadow(hosted, "sinfo", "echo slurm 25.11.1")
+    site = {"environment": {"NEW": "1"}} if change == "set-up" else {}
+    controller = hosted.configure(site=site | {"sbatch_options": {}}).start(*targets)
+    controller.wait_until(lambda: len(trained(hosted)) == 2, "the first training")
     controller.wait_for_output(WAITS_FOR_PROOF)
-    assert sorted(each["state"] for each in status(hosted).values()) == ["RUNNING", "WAITING"]
+    states = sorted(status(hosted)[name]["state"] for name in ("aaa", "bbb"))
+    assert states == ["RUNNING", "WAITING"]
     (hosted.folder / "hold").unlink()
     assert controller.finish().count("is withdrawn") == 2
-    assert sorted(trained(hosted)) == ["aaa", "bbb"]
+    assert sorted(trained(hosted)) == ["aaa", "bbb", "proves"]
+    assert len([p for p in (hosted.results / ".manyt5/proven").iterdir() if not p.suffix]) == 2
 
 
 @pytest.mark.slurm
-def test_the_proof_of_a_site_lapses_when_slurm_the_system_or_the_image_changes(cluster, hosted):
+def test_a_proof_lapses_when_slurm_the_system_or_the_image_changes(cluster, hosted, monkeypatch):
+    monkeypatch.setattr(site_proof, "_REVIEW_EVERY_SECONDS", -1)
     image = text.write(hosted.folder / "image.sif", b"an image")
-    # The jobs stay in the queue, so no runtime is needed; `true` answers the check for packages.
-    site = {"container": str(image), "container_command": ["true"], "overlay": None}
-    hosted.configure(site=site | {"sbatch_options": {"hold": None}})
-    targets = stand_in.trainings(hosted, "aaa", "bbb")
-    proof = hosted.folder / hosted.spec("train", "aaa").site_proof
+    first_proof = text.write(hosted.results / "proven/set-up", b"by a release that noted nothing")
 
-    def submits_both():
-        controller = hosted.start(*targets)
-        controller.wait_until(
-            lambda: WAITS_FOR_PROOF in controller.output or len(cluster.queue(hosted)) == 2, "jobs"
-        )
-        controller.kill()
-        submitted = len(cluster.queue(hosted))
-        cluster.cancel_all()
-        shutil.rmtree(hosted.results / ".manyt5/jobs")
-        proof.write_text("{}")
-        return submitted == 2
+    def is_proven():
+        """Afterwards a training proves it."""
+        monkeypatch.setenv("PATH", hosted.environment["PATH"])
+        site = Site(container=str(image), gpu_partition="standard-g")
+        proof = site_proof.current_proof(site, first_proof)
+        existed = proof.exists()
+        proof.touch()
+        return existed
 
-    assert not submits_both()
-    assert submits_both()
+    assert [is_proven(), is_proven()] == [False, True]
     cluster.shadow(hosted, "sinfo", "echo slurm 25.11.1")
-    assert not submits_both()
-    cluster.shadow(hosted, "scontrol", '"$real" "$@" | sed "/standard-g/s/OS=Linux /&new-/"')
-    assert not submits_both()
+    assert [is_proven(), is_proven()] == [False, True]
+    cluster.shadow(hosted, "scontrol", '"$real" "$@" | sed "/standard-g/!s/OS=Linux /&new-/"')
+    assert is_proven()
+    cluster.shadow(hosted, "scontrol", '"$real" "$@" | sed "s/OS=Linux /&new-/"')
+    assert [is_proven(), is_proven()] == [False, True]
     image.write_bytes(b"a newer image")
-    assert not submits_both()
+    assert [is_proven(), is_proven()] == [False, True]
     cluster.shadow(hosted, "scontrol", "exit 1")
-    assert submits_both()
+    assert is_proven()

@@ -49,8 +49,8 @@ def pretend_to_train(spec):
     settle_run(spec)
     while Path("hold").exists():
         time.sleep(0.2)
-    if spec.site_proof:
-        write_json(spec.site_proof, {})
+    if spec.proof_file:
+        write_json(spec.proof_file, {})
     Record.read(spec.folder).finish(spec.folder, Outcome("", {}, []))
     return 0
 

@@ -64,7 +64,7 @@ def test_its_comparisons_catch_a_wrong_kernel(fault, named, monkeypatch, capsys)
 @pytest.mark.container
 def test_it_runs_on_a_cpu_in_a_python_that_only_the_wheels_complete(tmp_path, monkeypatch):
     python, wheels = SITE / "python/bin/python", tmp_path / "wheels"
-    options = f"--cpu --wheels {wheels} --part-seconds 900"
+    options = f"--cpu --wheels {wheels} --minutes 20"
     assert "lacks langcodes, orjson" in make("gpu-check", options, python).stdout
     gathered = make("gpu-wheels", f"--wheels {wheels}")
     assert gathered.returncode == 0, gathered.stdout

@@ -108,9 +108,13 @@ def test_a_stray_colon_in_an_image_s_python_path_lets_no_script_of_the_user_in(c
     assert "documents to train on" in campaign.run(f"results/text/{MODEL}")
 
 
-def test_a_runtime_from_before_no_eval_is_not_given_the_flag(tmp_path):
+def test_a_runtime_from_before_no_eval_is_not_given_the_flag(tmp_path, monkeypatch):
     runtime = text.write(tmp_path / "singularity", b"#!/bin/sh\necho '  -B, --bind strings'\n")
     runtime.chmod(0o755)
+    module = f'() {{ PATH="{tmp_path}:$PATH"; }}'
+    monkeypatch.setenv("BASH_FUNC_module%%", module)
+    from_module = python_line(Site(container="image.sif", modules=[tmp_path.name]), [])
+    assert from_module.endswith("singularity run image.sif python")
     old, absent = (
         python_line(Site(container="image.sif", container_command=[str(path), "run"]), [])
         for path in (runtime, tmp_path / "absent/singularity")

@@ -44,7 +44,9 @@ class Forked:
         self.pid, self.returncode = self._read_number(), None
 
     def _read_number(self):
-        return int(self._connection.recv(16, socket.MSG_WAITALL))
+        answer = self._connection.recv(16, socket.MSG_WAITALL)
+        assert answer, "the fork server has failed; pytest's --cold-starts does without it"
+        return int(answer)
 
     def poll(self, seconds=0):
         if self.returncode is None and select.select([self._connection], [], [], seconds)[0]:

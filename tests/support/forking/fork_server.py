@@ -68,11 +68,18 @@ def keep(connection):
         os._exit(run(request["arguments"]))
     for file in files:
         os.close(file)
-    if connection in select.select([connection, os.pidfd_open(pid)], [], [])[0]:
-        os.kill(pid, signal.SIGKILL)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(pid, signal.SIGKILL)
+    has_ended = threading.Event()
+
+    def follow_the_client():
+        select.select([connection], [], [])
+        if not has_ended.is_set():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+                os.killpg(pid, signal.SIGKILL)
+
+    threading.Thread(target=follow_the_client, daemon=True).start()
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    has_ended.set()
     with contextlib.suppress(OSError):
         connection.sendall(b"%16d" % code)
 

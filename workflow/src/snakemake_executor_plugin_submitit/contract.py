@@ -29,8 +29,9 @@ class Contract:
     max_runtime: int | None = None
     # Until this file exists, only one of the jobs that name it is in Slurm at a time.
     proof: Path | None = None
-    # Is called before a job is let past the proof, and deletes one that no longer holds.
-    review_proof: Callable[[], None] = lambda: None
+    # Gives another file in place of `proof` once that has lapsed. A job finds the one that counted
+    # at its submission in $JOB_PROOF_FILE.
+    current_proof: Callable[[Path], Path] = lambda proof: proof
     sbatch_options: Mapping[str, str | bool] = field(default_factory=dict)
     srun_options: Sequence[str] = ()
 

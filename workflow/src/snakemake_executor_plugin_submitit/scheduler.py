@@ -65,13 +65,9 @@ class Scheduler:
 
     def _note_failed_proof(self, job: TrackedJob) -> None:
         """One job that gives up in good order may have a fault of its own; a second points here."""
-        proof = job.contract.proof
-        if (
-            job.failure
-            and proof
-            and job.can_give(proof)
-            and job.end_state not in (None, "CANCELLED")
-        ):
+        if not job.failure or job.end_state in (None, "CANCELLED"):
+            return
+        if (proof := job.proof) and job.can_give(proof) and not proof.exists():
             if job.end_state != "GAVE_UP" or proof in self._gave_up_once:
                 self._failed_proofs.setdefault(proof, job.title)
             self._gave_up_once.add(proof)
@@ -80,8 +76,7 @@ class Scheduler:
         if objection := job.contract.objection():
             job.fail(objection)
             return False
-        job.contract.review_proof()
-        proof = job.contract.proof
+        proof = job.proof
         if proof is None or proof.exists():
             return True
         first = next((o for o in jobs if o.is_in_slurm and o.can_give(proof)), None)

@@ -70,6 +70,7 @@ def submit(folder: Path, job_name: str, request: Request, contract: Contract) ->
         "progress_file": str(contract.progress_file.resolve()),
         "retries_without_progress": contract.retries_without_progress,
         "stop_within_seconds": max(_LEAST_SECONDS_TO_STOP, contract.stop_margin_seconds - 60),
+        "proof_file": str(contract.proof.resolve()) if contract.proof else "",
         "grows": contract.max_mem_mb is not None,
         "unnamed_pickle": "?" * 32 + ".pkl",
         "pickle": "{id}_submitted.pkl",

@@ -91,6 +91,7 @@ class Job:
             signal.signal(number, lambda *_: None)  # submitit's handlers would log in every task.
         environment = os.environ | {
             "JOB_STOP_FILE": str(stop_file),
+            "JOB_PROOF_FILE": self.settings["proof_file"],
             "RANK": os.environ["SLURM_PROCID"],
             "LOCAL_RANK": os.environ["SLURM_LOCALID"],
             "WORLD_SIZE": os.environ["SLURM_NTASKS"],

@@ -49,6 +49,10 @@ class TrackedJob:
     def has_ended(self) -> bool:
         return self.succeeded or self.failure is not None
 
+    @property
+    def proof(self) -> Path | None:
+        return self.contract.proof and self.contract.current_proof(self.contract.proof)
+
     def can_give(self, proof: Path) -> bool:
         """A job that was submitted with another set-up proves nothing about this one."""
         return bool(self.ledger.submissions) and self.ledger.submissions[-1].proof == proof.name
@@ -68,7 +72,7 @@ class TrackedJob:
 
     def see_in_queue(self, queued: slurm.QueuedJob) -> None:
         self._left_queue_at = None
-        submission = self.ledger.open_submission or self._new_submission()
+        submission = self.ledger.open_submission or self._new_submission(self.proof)
         # A job that began to run just as it was to be withdrawn has not been cancelled.
         has_escaped = submission.cancelled_as and queued.state == "RUNNING"
         if submission.id != queued.id or has_escaped:
@@ -89,21 +93,20 @@ class TrackedJob:
         elif queued.hold_text and not queued.is_held_by_slurm:
             self.note(queued.hold_text)
         elif queued.state == "PENDING" and self._would_start_unproven:
-            self.note(f"Slurm job {queued.id} is withdrawn, since the site's set-up has changed")
-            self._cancel_waiting(submission, _WITHDRAWN)
+            self.note(f"Slurm job {queued.id} is withdrawn, since the site has changed")
+            self._cancel(submission, _WITHDRAWN, "--state=PENDING")
 
     @property
     def _would_start_unproven(self) -> bool:
         """Whether the job was let into the queue for another set-up than the untried one of now."""
-        proof = self.contract.proof
+        proof = self.proof
         return proof is not None and not self.can_give(proof) and not proof.exists()
 
     def _release_or_give_up(self, submission: Submission, queued: slurm.QueuedJob) -> None:
-        self._count_attempt()
-        holds, most = self._fruitless_submissions, self.contract.retries_without_progress
+        holds, most = self._fruitless_with_one_more(), self.contract.retries_without_progress
         what = f"Slurm could not launch job {queued.id}, and held it ({queued.reason})"
         if holds > most:
-            self._cancel_waiting(submission, _NOT_LAUNCHED)
+            self._cancel(submission, _NOT_LAUNCHED)
             self._close(_NOT_LAUNCHED)
             self.end_state = _NOT_LAUNCHED
             self.fail(
@@ -114,13 +117,15 @@ class TrackedJob:
             self.note(f"{what}; it is released, for retry {max(1, holds)} of {most}")
         else:
             self.note(f"{what}; we may not release it, so it is submitted again")
-            self._cancel_waiting(submission, _WITHDRAWN)
+            self._cancel(submission, _WITHDRAWN)
+        # Only now, so that a hold counts once however often Slurm has failed to answer.
+        self._count_attempt()
 
-    def _cancel_waiting(self, submission: Submission, why: str) -> None:
+    def _cancel(self, submission: Submission, why: str, *options: str) -> None:
         # Noted first, so that no controller takes this for the user's own `scancel`.
         submission.cancelled_as = why
         self.ledger.save()
-        slurm.ask("scancel", "--state=PENDING", str(submission.id))
+        slurm.ask("scancel", *options, str(submission.id))
 
     def see_outside_queue(self, accounted_states: Mapping[str, str]) -> None:
         """Afterwards the job has ended, is still awaited, or is ready to be submitted."""
@@ -137,12 +142,14 @@ class TrackedJob:
                 self._judge(submission, state)
 
     def submit(self) -> None:
-        submission = self._new_submission()
+        proof = self.proof
+        submission = self._new_submission(proof)
         request = replace(self.request, mem_mb=submission.mem_mb, runtime=submission.runtime)
+        contract = replace(self.contract, proof=proof)
         folder = self.ledger.folder_of(submission)
         self.ledger.save()
         try:
-            submission.id = submit(folder, self.ledger.job_name, request, self.contract)
+            submission.id = submit(folder, self.ledger.job_name, request, contract)
         except RefusedError:
             shutil.rmtree(folder)
             self.ledger.submissions.pop()
@@ -152,7 +159,7 @@ class TrackedJob:
         self._was_seen = True
         self.note(f"submitted as Slurm job {submission.id}; log: {self.contract.log}")
 
-    def _new_submission(self) -> Submission:
+    def _new_submission(self, proof_file: Path | None) -> Submission:
         mem_mb, runtime = self.request.mem_mb, self.request.runtime
         earlier = self.ledger.submissions
         if earlier and earlier[-1].identity == self.contract.identity:
@@ -164,7 +171,7 @@ class TrackedJob:
                 wanted = last.runtime * (2 if last.end_state == "TIMEOUT" else 1)
                 runtime = max(runtime, min(wanted, limits.max_runtime))
         identity, shell_line = self.contract.identity, self.request.shell_line
-        proof = self.contract.proof.name if self.contract.proof else None
+        proof = proof_file.name if proof_file else None
         earlier.append(
             Submission(len(earlier) + 1, identity, shell_line, time.time(), mem_mb, runtime, proof)
         )
@@ -204,8 +211,10 @@ class TrackedJob:
         else:
             self.note(f"{how}; submitting it again")
 
+    def _fruitless_with_one_more(self) -> int:
+        is_fruitless = task.read_progress(self.contract.progress_file) == self._progress
+        return self._fruitless_submissions + 1 if is_fruitless else 0
+
     def _count_attempt(self) -> None:
-        progress = task.read_progress(self.contract.progress_file)
-        is_fruitless = progress == self._progress
-        self._fruitless_submissions = self._fruitless_submissions + 1 if is_fruitless else 0
-        self._progress = progress
+        self._fruitless_submissions = self._fruitless_with_one_more()
+        self._progress = task.read_progress(self.contract.progress_file)

@@ -24,10 +24,6 @@ _FREE_IN_A_FINETUNE = {
 }
 
 
-def _set_values(values: Mapping[str, Any]) -> Identity:
-    return {key: value for key, value in values.items() if value not in (None, [])}
-
-
 def text_identity(campaign: Campaign, language: Language) -> Identity:
     """Files count by name and size: their times and their location may change."""
     code = language.row.language
@@ -39,19 +35,19 @@ def text_identity(campaign: Campaign, language: Language) -> Identity:
             files = trained_on  # Purged, wholly or in part.
     if not files and (record := Record.read(campaign.results.text(code))):
         files = record.identity["corpus"]
-    settings = identity_values(language.settings, without={"max_malformed_share"})
-    return {**_set_values(settings), "seed": campaign.config.seed, "corpus": files}
+    settings = identity_values(language.settings, without={"max_malformed_share"}, drops_unset=True)
+    return {**settings, "seed": campaign.config.seed, "corpus": files}
 
 
 def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) -> Identity:
-    recipe = identity_values(model.settings, only=RecipeSettings.model_fields)
+    recipe = identity_values(model.settings, only=RecipeSettings.model_fields, drops_unset=True)
     if len(model.languages) == 1:
         del recipe["sampling"]
     if model.given_tokenizer:
         del recipe["tokenizer_sample_characters"]
         recipe["given_tokenizer"] = identity_values(model.given_tokenizer, without={"path"})
     text = {language: texts[language] for language in model.languages}
-    return {**_set_values(recipe), "seed": seed, "text": text}
+    return {**recipe, "seed": seed, "text": text}
 
 
 def finetune_identity(
@@ -62,13 +58,13 @@ def finetune_identity(
         for split in ("train", "validation") if name in tasks else ():
             if tasks[name][split] and all(size is None for _, size in tasks[name][split]):
                 tasks[name][split] = saved[split]  # The training has its own copy.
-    recipe = _set_values(identity_values(finetune.settings, without=_FREE_IN_A_FINETUNE))
+    recipe = identity_values(finetune.settings, without=_FREE_IN_A_FINETUNE, drops_unset=True)
     return {**recipe, **base, "seed": seed, "tasks": tasks}
 
 
 def _task_identity(task: Task) -> Identity:
     """Files count by name and size, and the size of one that is gone is None."""
-    identity = {key: value for key, value in identity_values(task).items() if value is not None}
+    identity = identity_values(task, drops_unset=True)
     for split in ("train", "validation", "test"):
         paths: list[Path] = getattr(task, split)
         identity[split] = [[p.name, p.stat().st_size if p.is_file() else None] for p in paths]
@@ -104,7 +100,7 @@ def forbidden_changes(
 def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[str]:
     for key in dict.fromkeys([*saved, *current]):
         old, new = saved.get(key), current.get(key)
-        if old == new:
+        if old == new and (key in saved) == (key in current):
             continue
         if key == "tasks" and old and new:
             yield from _membership_changes(old, new, "the task {}")
@@ -122,7 +118,7 @@ def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[s
         elif key in ("base_training", "base_weights"):
             yield "its base has got other weights"
         elif not (key == "seed" and suffix):
-            yield f"{key}{suffix} changed from {_shown(old)} to {_shown(new)}"
+            yield f"{key}{suffix} changed from {_shown(saved, key)} to {_shown(current, key)}"
 
 
 def _membership_changes(old: Mapping[str, Any], new: Mapping[str, Any], what: str) -> Iterator[str]:
@@ -130,6 +126,9 @@ def _membership_changes(old: Mapping[str, Any], new: Mapping[str, Any], what: st
         yield f"{what.format(name)} was {'added' if name in new else 'removed'}"
 
 
-def _shown(value: Any) -> str:
+def _shown(identity: Identity, key: str) -> str:
+    if key not in identity:
+        return "unset"
+    value = identity[key]
     names = (name for name, shape in NAMED_SHAPES.items() if identity_values(shape) == value)
-    return next(names, "unset" if value is None else str(value))
+    return next(names, "null" if value is None else str(value))

@@ -50,16 +50,23 @@ ALWAYS_WRITTEN: Mapping[type, str] = {
 
 
 def identity_values(
-    settings: Any, only: Collection[str] | None = None, without: Collection[str] = ()
+    settings: Any,
+    only: Collection[str] | None = None,
+    without: Collection[str] = (),
+    drops_unset: bool = False,
 ) -> dict[str, Any]:
-    """Gives the fields of a pydantic model or a dataclass, and of those nested in it, as JSON."""
+    """Gives the fields of a pydantic model or a dataclass, and of those nested in it, as JSON.
+
+    With `drops_unset`, those of the first release's fields that are None or [] are left out.
+    """
     always = " ".join(ALWAYS_WRITTEN.get(kind, "") for kind in type(settings).__mro__).split()
-    return {
-        name: _as_json(getattr(settings, name))
-        for name, default in _defaults(settings).items()
-        if (only is None or name in only) and name not in without
-        if name in always or getattr(settings, name) != default
-    }
+    values = {}
+    for name, default in _defaults(settings).items():
+        value = getattr(settings, name)
+        is_silent = drops_unset and value in (None, []) if name in always else value == default
+        if not is_silent and (only is None or name in only) and name not in without:
+            values[name] = _as_json(value)
+    return values
 
 
 def _defaults(settings: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What a job is told. The controller writes a spec as JSON, and the worker reads nothing else."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -149,6 +150,11 @@ class RankSpec(_Spec):
     retries_without_progress: int
     startup_timeout_seconds: float
     hang_timeout_seconds: float
+
+    @property
+    def proof_file(self) -> Path | None:
+        """After an update of the cluster, the executor names another file than `site_proof`."""
+        return self.site_proof and Path(os.environ.get("JOB_PROOF_FILE") or self.site_proof)
 
 
 class TrainingSpec(RankSpec):

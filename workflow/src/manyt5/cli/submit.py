@@ -55,8 +55,13 @@ def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) ->
         raise UserError(f"{campaign.profile} has no Slurm to submit to; give --profile")
     if queued := queued_controller(results):
         if not queued.is_held_by_slurm:
-            hold = f"; {queued.hold_text}" if queued.hold_text else ""
-            raise UserError(f"this campaign's controller is already Slurm job {queued.id}{hold}")
+            advice = queued.hold_text or (
+                f"for it to read changed settings, run `scancel {queued.id}`, which leaves the "
+                "other jobs alone, and submit it again"
+            )
+            raise UserError(
+                f"this campaign's controller is already Slurm job {queued.id}; {advice}"
+            )
         # No controller is there to release the controller.
         slurm.ask("scancel", queued.id)
         print(f"Slurm could not launch the controller's job {queued.id}, so it is replaced.")

@@ -153,7 +153,7 @@ class Trainer:
         return float(loss)
 
     def _is_overdue(self) -> bool:
-        minutes, proof = self.spec.settings.checkpoint_every_minutes, self.spec.site_proof
+        minutes, proof = self.spec.settings.checkpoint_every_minutes, self.spec.proof_file
         if self.ranks.is_first and proof and not proof.exists():
             return True  # The campaign's other trainings are waiting for this checkpoint.
         return minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes
@@ -181,5 +181,5 @@ class Trainer:
         self.checkpoints.folders.apply_retention(
             settings.keep_checkpoints, [*settings.milestone_steps, *self.run.earlier_ends]
         )
-        if self.spec.site_proof and not self.spec.site_proof.exists():
-            write_json(self.spec.site_proof, {"model": self.spec.model})
+        if (proof := self.spec.proof_file) and not proof.exists():
+            write_json(proof, {"model": self.spec.model})

@@ -9,7 +9,7 @@ from manyt5.campaign.records import Record
 from manyt5.campaign.site import Site
 from manyt5.campaign.specs import RankSpec, Spec
 from manyt5.reporting.resources import Resources
-from manyt5.workflow.site_proof import review_proof
+from manyt5.workflow.site_proof import current_proof
 from snakemake_executor_plugin_submitit import Contract
 
 _MEM_MB_WITHOUT_A_KNOWN_LIMIT = 2**20
@@ -23,7 +23,6 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
     sbatch_options = {name: value or True for name, value in site.sbatch_options.items()}
     if is_bound and not partition.whole_nodes:
         sbatch_options.setdefault("exclusive", True)
-    proof = spec.site_proof if isinstance(spec, RankSpec) else None
     return Contract(
         folder=spec.results.job_folder(spec.rule, spec.label),
         log=spec.results.log(spec.rule, spec.label),
@@ -38,8 +37,8 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
         stop_margin_seconds=round(60 * site.stop_margin_within(resources.runtime)),
         max_mem_mb=None if is_training else max_mem_mb,
         max_runtime=None if is_training else partition.max_minutes,
-        proof=proof,
-        review_proof=partial(review_proof, proof, site),
+        proof=spec.site_proof if isinstance(spec, RankSpec) else None,
+        current_proof=partial(current_proof, site),
         sbatch_options=sbatch_options,
         srun_options=[f"--cpu-bind=mask_cpu:{','.join(site.cpu_masks)}"] if is_bound else [],
     )

@@ -68,9 +68,8 @@ class Controller:
             if warning := memory_warning(self._forecast.training(spec), self._forecast):
                 logger.warning(f"manyt5: warning: {warning}")
         cancel_outdated(self.results, [stage.spec for stage in self._forecast.graph.stages])
-        if self._forecast.site.scheduler == "slurm":
-            for moved in move_to_set_up(self.results, self._forecast.site):
-                logger.info(f"{moved.title}: its job has the site's new set-up from its next start")
+        for moved in move_to_set_up(self.results, self._forecast.site):
+            logger.info(f"{moved.title}: its job has the site's new set-up from its next start")
         remember_profile(self._campaign.profile)
         self.report.prepare()
         self._jobs = [self.rules.job_of(stage) for stage in stages]

@@ -139,6 +139,8 @@ def move_to_set_up(results: Results, site: Site) -> list[KnownJob]:
 
     A job keeps its code and its spec. One that is running changes over at its next start.
     """
+    if site.scheduler != "slurm":
+        return []
     rewrite = partial(with_set_up_of, site)
     unfinished = (j for j in known_jobs(results) if j.ledger.open_submission and not j.is_finished)
     return [job for job in unfinished if job.ledger.rewrite_shell_line(rewrite)]

@@ -1,6 +1,7 @@
 """A job's shell line. Every path and name in it is quoted, and so stays text."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -12,13 +13,16 @@ from manyt5.campaign.site import Site
 OVERLAY_MOUNT = "/user-software"
 
 
+def _module_steps(site: Site) -> list[str]:
+    if not site.modules:
+        return []
+    uses = [shlex.join(["module", "use", path]) for path in site.module_paths]
+    return ["module --quiet purge", *uses, shlex.join(["module", "--quiet", "load", *site.modules])]
+
+
 def _preparations(site: Site) -> list[str]:
     # Python, and each Python that a library starts, would else import from the campaign's folder.
-    steps = ["export PYTHONSAFEPATH=1"]
-    if site.modules:
-        steps.append("module --quiet purge")
-        steps += [shlex.join(["module", "use", path]) for path in site.module_paths]
-        steps.append(shlex.join(["module", "--quiet", "load", *site.modules]))
+    steps = ["export PYTHONSAFEPATH=1", *_module_steps(site)]
     for name, value in site.environment.items():
         steps.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
     if site.cache_variables:
@@ -43,18 +47,20 @@ def _container_command(site: Site) -> list[str]:
     """
     words = list(site.container_command)
     runtime = next((w for w in words if Path(w).name in ("singularity", "apptainer")), None)
-    if runtime and "run" in words and "--no-eval" not in words and not _predates_no_eval(runtime):
-        words.insert(words.index("run") + 1, "--no-eval")
+    if runtime and "run" in words and "--no-eval" not in words:
+        loading = [] if shutil.which(runtime) else _module_steps(site)
+        if not _predates_no_eval(" && ".join([*loading, shlex.join([runtime, "run", "--help"])])):
+            words.insert(words.index("run") + 1, "--no-eval")
     return words
 
 
 @cache
-def _predates_no_eval(runtime: str) -> bool:
-    """SingularityCE before 3.10 and Apptainer before 1.1 would refuse the flag."""
-    try:
-        usage = subprocess.run([runtime, "run", "--help"], capture_output=True, check=False).stdout
-    except OSError:
-        return False  # It may exist on the compute nodes only, or come with a module.
+def _predates_no_eval(help_line: str) -> bool:
+    """SingularityCE before 3.10 and Apptainer before 1.1 would refuse the flag.
+
+    A runtime that this machine lacks is taken to be newer.
+    """
+    usage = subprocess.run(["bash", "-c", help_line], capture_output=True, check=False).stdout
     return b"--bind" in usage and b"--no-eval" not in usage
 
 

@@ -1,7 +1,8 @@
 """Makes the proof that a site works lapse when the cluster is updated.
 
 A proof is a file that the first training writes once it has saved a checkpoint. Its name follows
-from the site's settings. What the settings do not show is noted in a file beside it.
+from the site's settings. What the settings do not show is noted in a file beside it, and each
+update of that calls for a proof of a new name, which no job from before the update will write.
 """
 
 import time
@@ -15,23 +16,30 @@ from snakemake_executor_plugin_submitit import slurm
 
 # A controller may outlive an update, but listing every node is too dear to do for each job.
 _REVIEW_EVERY_SECONDS = 600
-_reviewed_at: dict[Path, float] = {}
+# For each set-up's first proof: when it was last reviewed, and the proof that counted then.
+_reviews: dict[Path, tuple[float, Path]] = {}
 
 
-def review_proof(proof: Path | None, site: Site) -> None:
-    """Deletes the proof unless Slurm, the nodes' system and the image are as they were noted."""
+def current_proof(site: Site, first_proof: Path) -> Path:
+    """Gives the file that proves the set-up on the cluster as it is now."""
     now = time.monotonic()
-    if proof is None or (
-        proof in _reviewed_at and now - _reviewed_at[proof] < _REVIEW_EVERY_SECONDS
-    ):
-        return
-    note = proof.with_suffix(".json")
-    noted = read_json(note) or {}
-    found = _versions(site)
-    if not noted or any(noted.get(name) != value for name, value in found.items()):
-        proof.unlink(missing_ok=True)
-        write_json(note, noted | found)
-    _reviewed_at[proof] = now
+    if first_proof not in _reviews or now - _reviews[first_proof][0] > _REVIEW_EVERY_SECONDS:
+        updates = _count_updates(site, first_proof)
+        proof = first_proof.with_name(f"{first_proof.name}-{updates}") if updates else first_proof
+        _reviews[first_proof] = now, proof
+    return _reviews[first_proof][1]
+
+
+def _count_updates(site: Site, first_proof: Path) -> int:
+    note_file, found = first_proof.with_suffix(".json"), _versions(site)
+    if (note := read_json(note_file)) is None:
+        # The first release noted no versions, so its proof may be older than an update.
+        first_proof.unlink(missing_ok=True)
+    updates, noted = (note["updates"], note["versions"]) if note else (0, {})
+    updates += any(noted[name] != found[name] for name in noted.keys() & found.keys())
+    if note is None or noted | found != noted:
+        write_json(note_file, {"updates": updates, "versions": noted | found})
+    return int(updates)
 
 
 def _versions(site: Site) -> dict[str, object]:
