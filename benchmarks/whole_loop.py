@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from random_tokens import random_store
 from small_campaign import mixture_of
 
@@ -31,10 +32,10 @@ def new_trainer(folder: Path, ranks: Ranks, chosen: dict[str, Any]) -> Any:
     from manyt5.training.session import Session
     from manyt5.training.text_course import TextCourse
 
-    spec = mixture_of(folder, [folder / "und"], chosen).train.spec
-    settings, rows = spec.settings, spec.settings.vocab_size
-    accelerator = "cpu" if ranks.device.type == "cpu" else "cuda"
-    hardware = spec.hardware.model_copy(update={"accelerator": accelerator, "devices_per_node": 1})
+    accelerator = "cpu" if ranks.device.type == "cpu" else "rocm" if torch.version.hip else "cuda"
+    site = {"accelerator": accelerator, "devices_per_node": 1}
+    spec = mixture_of(folder, [folder / "und"], chosen, site).train.spec
+    settings, rows, hardware = spec.settings, spec.settings.vocab_size, spec.hardware
     run = resolve_run(settings, hardware, rows, {"und": 1}, 1)
     work = workload(settings, rows, run.precision)
     session = Session(spec, ranks, (folder / "stop").exists, lambda: None, time.time())

@@ -51,7 +51,8 @@ def print_speeds(case: Case, trainer: Any, our_step: Callable[[], object]) -> No
 
 def print_kernels(device: torch.device, our_step: Callable[[], object]) -> None:
     on_cpu = device.type == "cpu"
-    with profile(activities=[ProfilerActivity.CPU if on_cpu else ProfilerActivity.CUDA]) as trace:
+    activity = ProfilerActivity.CPU if on_cpu else ProfilerActivity.CUDA
+    with profile(activities=[activity], acc_events=True) as trace:
         seconds = seconds_of(lambda: [our_step() for _ in range(_PROFILED_STEPS)])
     kernels = [
         (each.self_cpu_time_total if on_cpu else each.self_device_time_total, each.count, each.key)

@@ -21,8 +21,8 @@ from support.campaigns import Campaign, job_counts
 
 HERE = Path(__file__).parent
 LEFT_TO_DO = [f"{rule} {name}" for name in (QUEUED, STOPPED) for rule in ("train", "export")]
-# Another processor's instructions move a loss by under 1e-5, and another weight_decay by 1e-2.
-TOLERANCE = 2e-4
+# Another processor's instructions move a loss by 1e-6, and a tenth more weight decay by 1e-3.
+TOLERANCE = 5e-5
 
 
 @pytest.fixture(params=sorted(path.name for path in HERE.glob("format-*")))
