@@ -9,6 +9,7 @@ from manyt5.workflow import site_proof
 from snakemake_executor_plugin_submitit.slurm import QueuedJob
 from support import stand_in, text
 from support.stand_in import trained
+from support.waiting import wait_for
 
 WAITS_FOR_PROOF = "shows that this site's set-up works"
 
@@ -96,6 +97,8 @@ def test_a_person_s_hold_is_shown_and_left_alone_and_the_job_follows_a_new_set_u
     controller.wait_for_output("(JobHeldUser) on request")
     (job,) = cluster.queue(hosted)
     assert f"scontrol release {job}" in hosted.manyt5("status")
+    hosted.manyt5("report")
+    assert f"scontrol release {job}" in (hosted.results / "report.html").read_text()
     controller.kill()
 
     cluster.ask("scontrol", "hold", job)
@@ -109,6 +112,28 @@ def test_a_person_s_hold_is_shown_and_left_alone_and_the_job_follows_a_new_set_u
     assert "has the site's new set-up" in controller.finish()
     assert trained(hosted) == ["nno"]
     assert [each["JobID"] for each in cluster.jobs(hosted)] == [job]
+
+
+@pytest.mark.slurm
+def test_submit_moves_queued_jobs_at_once_and_replaces_a_controller_that_never_launched(
+    cluster, hosted
+):
+    targets = stand_in.trainings(hosted, "nno")
+    controller = hosted.configure(site={"sbatch_options": {"hold": None}}).start(*targets)
+    controller.wait_for_output("is held")
+    controller.kill()
+    hosted.configure(site={"sbatch_options": {}, "environment": {"NEW": "1"}})
+
+    with cluster.failing_launches():
+        hosted.manyt5("submit")
+        wait_for(lambda: "launch" in cluster.ask("squeue", "-h", "-o%r"), "the hold")
+        (settings,) = hosted.results.glob(".manyt5/jobs/train/nno/*/job.json")
+        assert "export NEW=1" in settings.read_text()
+        (held,) = cluster.queue(hosted, "controller")
+        hosted.configure(site={"sbatch_options": {"hold": None}})
+        assert f"controller's job {held}, so it is replaced" in hosted.manyt5("submit")
+    wait_for(lambda: held not in cluster.queue(hosted), "the cancellation")
+    assert "(JobHeldUser) on request" in hosted.manyt5("submit", succeeds=False)
 
 
 @pytest.mark.slurm
