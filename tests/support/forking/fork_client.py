@@ -59,11 +59,10 @@ class Forked:
             raise TimeoutError(f"process {self.pid} did not end within {seconds} s")
         return self.returncode
 
-    def send_signal(self, number):
+    def send_signal(self, number, to_its_group=False):
         if self.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                # Ctrl-C reaches a whole process group.
-                (os.killpg if number == signal.SIGINT else os.kill)(self.pid, number)
+                (os.killpg if to_its_group else os.kill)(self.pid, number)
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
@@ -82,8 +81,10 @@ def hand_over():
     ignored = [number for number in passed_on if signal.getsignal(number) == signal.SIG_IGN]
     signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)
     forked = Forked(sys.orig_argv[1:], os.getcwd(), dict(os.environ), files, ignored)  # noqa: PTH109
+    # A terminal or Slurm sends these to all of a job's processes, but cannot see the forked ones.
+    for_all = (signal.SIGINT, signal.SIGTERM, signal.SIGCONT)
     for number in passed_on:
-        signal.signal(number, lambda number, _: forked.send_signal(number))
+        signal.signal(number, lambda number, _: forked.send_signal(number, number in for_all))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, passed_on)
     if (code := forked.wait()) < 0:
         if -code in passed_on:
