@@ -21,8 +21,9 @@ test: $(INSTALLED)
 test-whole-path: $(INSTALLED) $(SITE)
 	$(PYTEST) -m whole_path $(PYTEST_ARGS)
 
+# Its faults need real process trees: a preemption does not reach a forked rank that is suspended.
 test-slow: $(INSTALLED) $(SITE)
-	$(PYTEST) -m slow $(PYTEST_ARGS)
+	$(PYTEST) -m slow --cold-starts $(PYTEST_ARGS)
 
 # The worker's tests, on the versions in LUMI's image.
 test-image: $(SITE)
