@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -274,7 +275,11 @@ class EvaluateSpec(_Spec):
 CpuSpec = FetchSpec | ShardSpec | TokenizerSpec | TokenizeSpec | ExportSpec | EvaluateSpec
 Spec = CpuSpec | TrainSpec | FinetuneSpec | PilotSpec
 AnySpec = Spec | RankSpec
-_ANY_SPEC = TypeAdapter[Spec](Annotated[Spec, Field(discriminator="rule")])
+
+
+@cache
+def _any_spec() -> TypeAdapter[Spec]:
+    return TypeAdapter[Spec](Annotated[Spec, Field(discriminator="rule")])
 
 
 def read_spec(path: Path) -> Spec:
@@ -284,7 +289,7 @@ def read_spec(path: Path) -> Spec:
         raise UserError(f"the job's spec {path} is gone; run snakemake again")
     fields = {key: content[key] for key in content.keys() - {"format_version", "folder"}}
     try:
-        return _ANY_SPEC.validate_python(fields)
+        return _any_spec().validate_python(fields)
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise UserError(

@@ -176,7 +176,7 @@ def submit(
 ) -> None:
     """Run the controller as a Slurm job that renews itself."""
     from manyt5.cli.submit import submit_controller
-    from manyt5.workflow.known_jobs import move_to_set_up
+    from manyt5.workflow.known_jobs import known_jobs, move_to_set_up
     from manyt5.workflow.preflight import account_problems, problems_before_running
 
     forecast = _forecast(profile, config_files)
@@ -190,7 +190,7 @@ def submit(
         raise UserError(*problems)
     if not arguments:
         # The controller does this too, but it may wait in the queue for longer than the jobs.
-        move_to_set_up(forecast.campaign.results, forecast.site)
+        move_to_set_up(known_jobs(forecast.campaign.results), forecast.site)
     overrides = ["--configfile", *map(str, config_files)] if config_files else []
     submit_controller(forecast.campaign, [*(arguments or []), *overrides])
 

@@ -18,7 +18,7 @@ from manyt5.reporting.plan import pending_cost
 from manyt5.reporting.plan_warnings import memory_warning
 from manyt5.workflow.controller_lock import ControllerLock
 from manyt5.workflow.jobs import Job
-from manyt5.workflow.known_jobs import cancel_outdated, move_to_set_up
+from manyt5.workflow.known_jobs import cancel_outdated, known_jobs, move_to_set_up
 from manyt5.workflow.preflight import problems_before_running
 from manyt5.workflow.report_job import ReportJob
 from manyt5.workflow.rules import Rules
@@ -67,8 +67,9 @@ class Controller:
         for spec in (spec for spec in unfinished if isinstance(spec, TrainingSpec)):
             if warning := memory_warning(self._forecast.training(spec), self._forecast):
                 logger.warning(f"manyt5: warning: {warning}")
-        cancel_outdated(self.results, [stage.spec for stage in self._forecast.graph.stages])
-        for moved in move_to_set_up(self.results, self._forecast.site):
+        earlier_jobs = known_jobs(self.results)
+        cancel_outdated(earlier_jobs, [stage.spec for stage in self._forecast.graph.stages])
+        for moved in move_to_set_up(earlier_jobs, self._forecast.site):
             logger.info(f"{moved.title}: its job has the site's new set-up from its next start")
         remember_profile(self._campaign.profile)
         self.report.prepare()

@@ -118,14 +118,14 @@ def check_model_name(name: str, known: Iterable[str], what: str) -> None:
         raise UserError(f"there is no {what} named {name!r}; {suggestion(name, names)}")
 
 
-def cancel_outdated(results: Results, specs: Iterable[Spec]) -> None:
+def cancel_outdated(jobs: Iterable[KnownJob], specs: Iterable[Spec]) -> None:
     """Waiting jobs whose settings have changed, before they can start on the old ones."""
     wanted: dict[tuple[str, str], str] = {
         (spec.rule, spec.label): spec.fingerprint for spec in specs
     }
     outdated = [
         job
-        for job in known_jobs(results)
+        for job in jobs
         if (submission := job.ledger.open_submission)
         if wanted.get((job.rule, job.label), submission.identity) != submission.identity
     ]
@@ -134,7 +134,7 @@ def cancel_outdated(results: Results, specs: Iterable[Spec]) -> None:
             slurm.ask("scancel", "--state=PENDING", queued.id)
 
 
-def move_to_set_up(results: Results, site: Site) -> list[KnownJob]:
+def move_to_set_up(jobs: Iterable[KnownJob], site: Site) -> list[KnownJob]:
     """Gives submitted jobs the site's present image, modules and environment, and lists them.
 
     A job keeps its code and its spec. One that is running changes over at its next start.
@@ -142,5 +142,5 @@ def move_to_set_up(results: Results, site: Site) -> list[KnownJob]:
     if site.scheduler != "slurm":
         return []
     rewrite = partial(with_set_up_of, site)
-    unfinished = (j for j in known_jobs(results) if j.ledger.open_submission and not j.is_finished)
+    unfinished = (job for job in jobs if job.ledger.open_submission and not job.is_finished)
     return [job for job in unfinished if job.ledger.rewrite_shell_line(rewrite)]
