@@ -49,6 +49,7 @@ def test_real_text_becomes_a_scored_model_through_submit(
     for rule, job in jobs.items():
         expected = ("standard-g", "2") if rule == "train" else ("small", "1")
         assert (job["Partition"], job["NNodes"], job["Account"]) == (*expected, ACCOUNT)
+    assert "documents to train on" in campaign.log("shard", MODEL)
     assert "attempt 2" not in logs
 
     ranks = environments(campaign, "train")

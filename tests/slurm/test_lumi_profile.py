@@ -64,6 +64,7 @@ def test_the_shipped_gpu_request_is_one_that_slurm_grants(cluster, campaign, wha
     for words in ("--gpus-per-node=8", "--ntasks-per-node=8", "--mem=491520M", "open-mode=append"):
         assert words in script
     assert "--cpu-bind=mask_cpu:0x00fe000000000000,0xfe00000000000000," in script
+    assert "caches=/tmp/" in next(campaign.results.rglob("job.json")).read_text()
     assert ("--exclusive" in script) == (what != "training")
 
 
