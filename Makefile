@@ -29,7 +29,8 @@ test-slow: $(INSTALLED) $(SITE)
 test-image: $(SITE)
 	PYTHONPATH="$(CURDIR)/workflow/src" .site/tests/bin/python -m pytest -n 2 --dist loadgroup \
 		-m "not slow and not whole_path and not controller" \
-		tests/data tests/model tests/training tests/finetuning tests/release $(PYTEST_ARGS)
+		tests/sharding tests/data tests/model tests/training tests/finetuning tests/evaluation \
+		tests/export $(PYTEST_ARGS)
 
 test-site: $(SITE)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from random_tokens import random_store
 
-from manyt5.campaign.settings import RecipeSettings
 from manyt5.data.batches import Examples
+from manyt5.settings.training import RecipeSettings
 
 # One rank's part of each step in the shipped recipe.
 SEQUENCES_PER_STEP, SEQUENCES_PER_DEVICE = 5_760, 45

@@ -8,8 +8,8 @@ from pathlib import Path
 from measuring import measure
 from small_campaign import mixture_of
 
-from manyt5.campaign.pending import pending_stages
-from manyt5.worker.stages import run_cpu_stage
+from manyt5.stages.stage import pending_stages
+from manyt5.worker.cpu_job import run_cpu_stage
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("corpora", type=Path, nargs="+", help="one folder for each language")
@@ -27,5 +27,5 @@ with tempfile.TemporaryDirectory() as folder:
             run_cpu_stage(stage.spec, cores=1)
         Path(folder, "spec.json").write_text(tokenizer.spec.model_dump_json())
         usage = measure([sys.executable, "-m", "manyt5.worker", Path(folder, "spec.json")])
-        pieces = tokenizer.spec.finished_manifest()["pieces"]
+        pieces = tokenizer.spec.finished_manifest().pieces
         print(f"{characters:,.0f} characters gave {pieces:,} pieces: {usage}", flush=True)

@@ -9,15 +9,15 @@ import math
 import numpy as np
 
 from manyt5.campaign.campaign import Campaign, load_campaign
-from manyt5.campaign.history import read_metrics
-from manyt5.campaign.profiles import find_profile
-from manyt5.campaign.records import Record
 from manyt5.data.batches import Examples, open_store
+from manyt5.results.history import read_metrics
+from manyt5.results.records import Record
+from manyt5.settings.profiles import find_profile
 
 
 def compare(campaign: Campaign, name: str) -> str:
     settings, training = campaign.models[name].settings, campaign.started[name]
-    vocab_size = training.settled["run"]["vocab_size"]
+    vocab_size = training.state.run.vocab_size
     folder = campaign.results.tokens(name, name)
     record = Record.read(folder)
     assert record and record.manifest

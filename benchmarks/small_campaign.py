@@ -8,11 +8,11 @@ import yaml
 
 from manyt5.campaign.assets import create_campaign
 from manyt5.campaign.campaign import load_campaign
-from manyt5.campaign.config import CONFIG_FILE
-from manyt5.campaign.pending import pending_stages
-from manyt5.campaign.stages import Graph, ModelStages
-from manyt5.campaign.table import TABLE_FILE
-from manyt5.worker.stages import run_cpu_stage
+from manyt5.settings.config import CONFIG_FILE
+from manyt5.settings.table import TABLE_FILE
+from manyt5.stages.graph import Graph, ModelStages
+from manyt5.stages.stage import pending_stages
+from manyt5.worker.cpu_job import run_cpu_stage
 
 
 def mixture_of(

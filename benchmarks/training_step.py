@@ -27,7 +27,7 @@ WARM_UP_STEPS = 2
 
 class Baseline:
     def __init__(self, trainer: Any, is_compiled: bool) -> None:
-        settings, self.device = trainer.spec.settings, trainer.ranks.device
+        settings, self.device = trainer.settings, trainer.ranks.device
         weights = random_weights(settings.model, 1)
         self.model = stock_t5(settings.model, settings.vocab_size, weights).to(self.device).train()
         scale_of = partial(weight_scale, shape=settings.model)
@@ -69,7 +69,7 @@ def peak_mib(model: torch.nn.Module, work: Callable[[], None], device: torch.dev
 
 
 def compare_memory(trainer: Any, baseline: Baseline) -> None:
-    settings, device = trainer.spec.settings, baseline.device
+    settings, device = trainer.settings, baseline.device
     dtype = torch.bfloat16 if baseline.is_bf16 else torch.float32
     weights = random_weights(settings.model, 1)
     model = new_model(settings.model, settings.vocab_size, weights, settings.z_loss, False, dtype)
@@ -101,7 +101,7 @@ def compare_speed(trainer: Any, baseline: Baseline, steps: int) -> None:
         f"{sum(theirs) / sum(ours):.2f} times (step by step {ratios[0]:.2f} to {ratios[-1]:.2f})"
     )
     # The loader works during the step, but counts here as if it did not.
-    loader = median(seconds_of(partial(trainer.course.micro_batches, n)) for n in range(1, 10))
+    loader = median(seconds_of(partial(trainer.data.micro_batches, n)) for n in range(1, 10))
     overhead = (sum(ours) - sum(in_engine) + steps * loader) / sum(ours)
     print(f"loader, logging and stop checks: {overhead:.2%} of a step")
 

@@ -25,12 +25,14 @@ def only_rank(folder: Path, accelerator: str, threads: int) -> Ranks:
 
 def new_trainer(folder: Path, ranks: Ranks, chosen: dict[str, Any]) -> Any:
     # DeepSpeed reads DS_ACCELERATOR as it is imported.
+    from manyt5.training.attempt import open_log
+    from manyt5.training.building import checked_builder
     from manyt5.training.checkpoints import Checkpoints
+    from manyt5.training.context import RankContext
     from manyt5.training.feeding import Feeder
-    from manyt5.training.journal import Journal
-    from manyt5.training.loop import Trainer
-    from manyt5.training.session import Session
-    from manyt5.training.text_course import TextCourse
+    from manyt5.training.pretraining_data import PretrainingData
+    from manyt5.training.start import setup_of
+    from manyt5.training.trainer import Trainer
 
     accelerator = "cpu" if ranks.device.type == "cpu" else "rocm" if torch.version.hip else "cuda"
     site = {"accelerator": accelerator, "devices_per_node": 1}
@@ -38,14 +40,23 @@ def new_trainer(folder: Path, ranks: Ranks, chosen: dict[str, Any]) -> Any:
     settings, rows, hardware = spec.settings, spec.settings.vocab_size, spec.hardware
     run = resolve_run(settings, hardware, rows, {"und": 1}, 1)
     work = workload(settings, rows, run.precision)
-    session = Session(spec, ranks, (folder / "stop").exists, lambda: None, time.time())
-    builder = session.builder(resolve_layout(settings, hardware, work), work)
+    context = RankContext(spec.title, ranks, (folder / "stop").exists, lambda: None, time.time())
+    builder = checked_builder(context, resolve_layout(settings, hardware, work), work, {})
     engine = builder.t5_engine(settings, rows, random_weights(settings.model, 1))
     examples = Examples(random_store(folder, 1e6, rows), run.shares, settings.objectives, rows, 1)
-    course = TextCourse(examples, settings, engine.layout, ranks, rows, work.flops_per_token)
-    feeder = Feeder(course.micro_batches, ranks.device)
-    journal = Journal(spec, run, engine, course, 0, session.started_at)
+    data = PretrainingData(examples, settings, engine.layout, ranks, rows, work.flops_per_token)
+    feeder = Feeder(data.micro_batches, ranks.device)
+    log = open_log(context, setup_of(spec), run, engine, data, 0)
     checkpoints = Checkpoints(spec.folder, ranks, print)
     return Trainer(
-        spec, run, ranks, engine, course, feeder, checkpoints, journal, session.stop_is_requested
+        settings,
+        run,
+        spec.seed,
+        ranks,
+        engine,
+        data,
+        feeder,
+        checkpoints,
+        log,
+        context.stop_is_requested,
     )

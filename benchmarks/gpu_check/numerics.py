@@ -10,8 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gpu_check.case import Case, Findings
 from manyt5.campaign.runs import workload
-from manyt5.campaign.settings import ModelSettings, settle
 from manyt5.model.initialisation import new_model, random_weights
+from manyt5.settings.training import ModelSettings, merge_settings
 from manyt5.training.kernels import (
     ATTENTION_TOLERANCE,
     allow_tf32,
@@ -98,7 +98,7 @@ def _error_share(found_and_expected: list[tuple[Tensor, Tensor]]) -> float:
 
 
 def main(case: Case) -> int:
-    settings, findings = settle(ModelSettings, case.settings), Findings()
+    settings, findings = merge_settings(ModelSettings, case.settings), Findings()
     device = torch.device("cpu" if case.accelerator == "cpu" else "cuda")
     check_attention(settings, device, findings)
     check_model(settings, device, findings)

@@ -44,7 +44,7 @@ def print_speeds(case: Case, trainer: Any, our_step: Callable[[], object]) -> No
     theirs = tokens / seconds_per_call(baseline.step)
     plain = f"transformers, {baseline.model.config._attn_implementation} attention, not compiled"
     for speed, name in ((ours, f"manyt5, {trainer.engine.layout.choices_text}"), (theirs, plain)):
-        share = speed * trainer.course.flops_per_token / 1e12 / (case.peak_tflops or best_tflops)
+        share = speed * trainer.data.flops_per_token / 1e12 / (case.peak_tflops or best_tflops)
         print(f"{speed:11,.0f} tokens/s, {share:.1%} of {basis}: {name}")
     print(f"manyt5 is {ours / theirs:.2f} times as fast.")
 
@@ -73,7 +73,7 @@ def main(case: Case) -> None:
     print(", ".join(f"{name} {version(name)}" for name in ("torch", "deepspeed", "transformers")))
     ranks = only_rank(Path.cwd(), case.accelerator, 1 if case.accelerator == "cpu" else 7)
     trainer, steps = new_trainer(Path("campaign").resolve(), ranks, case.settings), count(1)
-    trainer.journal.say = lambda line: None
+    trainer.log.say = lambda line: None
 
     def our_step() -> None:
         trainer.take_step(next(steps))
@@ -81,7 +81,7 @@ def main(case: Case) -> None:
     print(f"The first step, which compiles, takes {seconds_of(our_step):.0f} s.")
     print_speeds(case, trainer, our_step)
     print_kernels(ranks.device, our_step)
-    trainer.journal.close()
+    trainer.log.close()
     torch.distributed.destroy_process_group()
 
 

@@ -15,10 +15,10 @@ import transformers
 from small_campaign import mixture_of, token_stores
 
 from gpu_check.case import Case, Findings
-from manyt5.campaign.history import read_attempts, read_metrics, series
-from manyt5.campaign.specs import Spec
-from manyt5.campaign.stages import ModelStages
 from manyt5.data.batches import Examples
+from manyt5.results.history import read_attempts, read_metrics, series
+from manyt5.stages.graph import ModelStages
+from manyt5.stages.spec import Spec
 from manyt5.worker.exits import STOPPED
 
 _STEPS, _STOP_AFTER_STEP, _STEPS_COMPARED, _VALIDATION_ROWS = 150, 10, 5, 8
@@ -80,7 +80,7 @@ def exported_validation_loss(model: ModelStages) -> float:
     tokenizer, spec = model.tokenizer.spec.finished_manifest(), model.train.spec
     assert tokenizer
     examples = Examples(
-        token_stores(model), {"und": 1}, spec.settings.objectives, tokenizer["pieces"], spec.seed
+        token_stores(model), {"und": 1}, spec.settings.objectives, tokenizer.pieces, spec.seed
     )
     batch = examples.validation_batch(examples.validation_examples(_VALIDATION_ROWS))
     transformers.logging.disable_progress_bar()

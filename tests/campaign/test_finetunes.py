@@ -5,8 +5,8 @@ import json
 import pandas as pd
 import pytest
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.tasks import Task
+from manyt5.files.errors import UserError
+from manyt5.sources.tasks import Task
 from support import text
 from support.tasks import with_finetune
 

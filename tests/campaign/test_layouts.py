@@ -1,6 +1,6 @@
 import pytest
 
-from manyt5.campaign.errors import UserError
+from manyt5.files.errors import UserError
 
 
 @pytest.fixture

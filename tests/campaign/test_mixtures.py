@@ -2,7 +2,7 @@
 
 import pytest
 
-from manyt5.campaign.errors import UserError
+from manyt5.files.errors import UserError
 from support import text
 
 SIZES = {"aaa_Latn": 600, "bbb_Latn": 200, "ccc_Latn": 8, "ddd_Latn": 1}

@@ -148,8 +148,8 @@ def later_release(folder):
         _Sizes Sampling Objective GivenTokenizer Task Mix Hardware Workload Layout Run Site"""
     added = {name: f"new_in_{name.lower().strip('_')}: int = 7" for name in defaulted.split()}
     added["RecipeSettings"] = "new_in_recipesettings: int | None = 7"
-    added |= {"_Sizes": added["Shape"], "_Spec": "new_in_spec: int"}
-    for path in [*package.glob("campaign/*.py"), *package.glob("recipe/*.py")]:
+    added |= {"_Sizes": added["Shape"], "Spec": "new_in_spec: int"}
+    for path in package.rglob("*.py"):
         source = path.read_text().replace("results_root=", "new_in_spec=1, results_root=")
         tree = ast.parse(source.replace('"results_root":', '"new_in_spec": 1, "results_root":'))
         for node in tree.body:

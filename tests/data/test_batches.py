@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from manyt5.campaign.settings import RecipeSettings
 from manyt5.data.batches import Examples
 from manyt5.data.corruption import corrupt
 from manyt5.data.example_order import ExampleOrder
@@ -11,6 +10,7 @@ from manyt5.data.hashing import random_bits
 from manyt5.data.token_store import TokenStore, TokenWriter
 from manyt5.recipe.objectives import Objectives, PrefixLengths
 from manyt5.recipe.spans import span_lengths
+from manyt5.settings.training import RecipeSettings
 
 VOCAB_SIZE = 70_000
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import sentencepiece_model_pb2
 
-from manyt5.campaign.errors import UserError
 from manyt5.data import encoding, tokenizing
 from manyt5.data.batches import open_store
 from manyt5.data.encoding import Encoder
 from manyt5.data.shards import Shards
+from manyt5.files.errors import UserError
 from support.text import documents, json_lines, read_hplt, write, write_hplt
 
 CODE = "nno_Latn"

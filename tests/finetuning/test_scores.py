@@ -5,7 +5,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from seqeval.metrics import f1_score
 
 from manyt5.finetuning.entities import Sentence, answer_of, entity_scores
-from manyt5.finetuning.preparation import sentences_in
+from manyt5.finetuning.entity_task import sentences_in
 from manyt5.finetuning.text_scores import text_scores
 
 TOKENS = [

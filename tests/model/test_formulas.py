@@ -11,13 +11,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from manyt5.campaign.assets import assets_root
 from manyt5.campaign.campaign import load_campaign
-from manyt5.campaign.stages import Graph
 from manyt5.model.t5 import T5
 from manyt5.recipe.flops import training_flops
 from manyt5.recipe.memory import Workload, activation_bytes, state_bytes
 from manyt5.recipe.shapes import NAMED_SHAPES
 from manyt5.recipe.spans import span_lengths
-from manyt5.reporting.forecast import Forecast
+from manyt5.stages.graph import Graph
 
 
 def workload(size, vocab_size, length, bytes_per_value=2):
@@ -86,7 +85,7 @@ def test_memory_is_within_5_percent_of_the_tracker(
 @pytest.mark.slow
 def test_the_shipped_multilingual_layout_fits_64_gb_by_the_tracker(monkeypatch):
     monkeypatch.chdir(assets_root())
-    model = Forecast(Graph(load_campaign(Path("profiles/lumi")))).models["multilingual"]
+    model = Graph(load_campaign(Path("profiles/lumi"))).training_of("multilingual").forecast
     layout = model.layout
     assert (layout.zero_stage, layout.tensor_parallel, model.parameters) == (1, 1, 3_742_619_648)
     step = tracked_bytes(model.work, layout.sequences_per_device, layout.activation_checkpointing)

@@ -8,8 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from manyt5.campaign.assets import assets_root
-from manyt5.campaign.errors import UserError
 from manyt5.cli.app import app
+from manyt5.files.errors import UserError
 
 MODEL = "nno_Latn"
 

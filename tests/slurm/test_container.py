@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import transformers
 
-from manyt5.campaign.site import Site
+from manyt5.settings.site import Site
 from manyt5.workflow.shell import python_line
 from support import text
 from support.campaigns import Campaign

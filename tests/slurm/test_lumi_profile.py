@@ -1,10 +1,8 @@
 """The shipped profiles on a real Slurm."""
 
 import pytest
-import yaml
 
-from manyt5.campaign.site import Site
-from manyt5.reporting.resources import Resources
+from manyt5.forecast.resources import Resources
 from manyt5.workflow.contracts import contract_for
 from support import stand_in
 from support.cluster import ACCOUNT
@@ -69,9 +67,10 @@ def test_the_shipped_gpu_request_is_one_that_slurm_grants(cluster, campaign, wha
 
 
 def test_a_job_that_shares_its_node_is_not_bound_to_cores(campaign):
-    site = Site(**yaml.safe_load((campaign.folder / "profiles/lumi/site.yaml").read_text()))
-    spec = campaign.languages("nno_Latn").spec("train", "nno_Latn")
-    contract = contract_for(spec, site, Resources(6, 1024, 30, "dev-g", tasks_per_node=8))
+    campaign.profile = "lumi"
+    stage = campaign.languages("nno_Latn").stage("train", "nno_Latn")
+    assert len(stage.site.cpu_masks) == 8
+    contract = contract_for(stage, Resources(6, 1024, 30, "dev-g", tasks_per_node=8))
     assert (contract.srun_options, contract.sbatch_options) == ([], {})
 
 

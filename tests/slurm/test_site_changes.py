@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from manyt5.campaign.site import Site
+from manyt5.settings.site import Site
 from manyt5.workflow import site_proof
 from snakemake_executor_plugin_submitit.slurm import QueuedJob
 from support import stand_in, text

@@ -14,13 +14,12 @@ import yaml
 
 from manyt5.campaign.assets import create_campaign
 from manyt5.campaign.campaign import load_campaign
-from manyt5.campaign.checkpoint_folders import CheckpointFolders
-from manyt5.campaign.pending import pending_stages
-from manyt5.campaign.settings import overlay
-from manyt5.campaign.stages import Graph
-from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.plan import make_plan
-from manyt5.worker.stages import run_cpu_stage
+from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.settings.training import overlay
+from manyt5.stages.graph import Graph
+from manyt5.stages.stage import pending_stages
+from manyt5.worker.cpu_job import run_cpu_stage
 from support import text
 from support.forking.fork_client import Forked, can_fork
 from support.waiting import wait_for
@@ -190,23 +189,26 @@ class Campaign:
                     run_cpu_stage(stage.spec, cores)
         return self
 
-    def spec(self, rule, label):
+    def stage(self, rule, label):
         with chdir(self.folder):
-            specs = [stage.spec for stage in Graph(self.load()).stages]
-        return next(spec for spec in specs if (spec.rule, spec.label) == (rule, label))
+            stages = Graph(self.load()).stages
+        return next(stage for stage in stages if stage.spec.title == f"{rule} {label}")
+
+    def spec(self, rule, label):
+        return self.stage(rule, label).spec
 
     def plan(self):
         """By model."""
         with chdir(self.folder):
-            models = make_plan(Forecast(Graph(self.load())))["models"]
+            models = make_plan(Graph(self.load()).with_forecasts())["models"]
         return {model["name"]: model for model in models}
 
     def start_training(self, model):
         """As far as its first start goes before DeepSpeed is loaded."""
-        from manyt5.training.start import settle_run
+        from manyt5.training.start import start_pretraining
 
         with chdir(self.folder):
-            return settle_run(self.spec("train", model))
+            return start_pretraining(self.spec("train", model))
 
     def train(self, model):
         """Through the export."""

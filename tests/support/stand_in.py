@@ -10,10 +10,11 @@ import sys
 import time
 from pathlib import Path
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import write_json
-from manyt5.campaign.records import Outcome, Record
-from manyt5.campaign.specs import read_spec
+from manyt5.files.errors import UserError
+from manyt5.files.storage import write_json
+from manyt5.results.records import Outcome, Record
+from manyt5.results.trainings import TrainingManifest
+from manyt5.stages.registry import read_spec
 from manyt5.worker.exits import exit_code_of
 
 
@@ -40,18 +41,21 @@ def trained(campaign):
 
 def pretend_to_train(spec):
     # It brings torch, which the other behaviours do without.
-    from manyt5.training.start import settle_run
+    from manyt5.training.start import start_pretraining
 
     with Path("trained.txt").open("a") as file:
         file.write(f"{spec.model}\n")
     if spec.model == "bad_Latn":
         raise UserError("this language cannot be trained")
-    settle_run(spec)
+    run = start_pretraining(spec).run
     while Path("hold").exists():
         time.sleep(0.2)
     if spec.proof_file:
         write_json(spec.proof_file, {})
-    Record.read(spec.folder).finish(spec.folder, Outcome("", {}, []))
+    nothing = dict.fromkeys(["parameters", "input_tokens", "world_size", "device_hours"], 0)
+    unknown = dict.fromkeys(["loss", "validation_loss", "best_step"])
+    manifest = TrainingManifest(**dict(run), **nothing, **unknown, accelerator="cpu")
+    Record.read(spec.folder).finish(spec.folder, Outcome("", manifest))
     return 0
 
 

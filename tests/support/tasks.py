@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from manyt5.data.tokenizer import _with_sentinels
-from manyt5.release.converted import write_documents
-from manyt5.release.hf_tokenizer import tokenizer_files
+from manyt5.export.converted import write_documents
+from manyt5.export.hf_tokenizer import tokenizer_files
 from support import text
 
 ANIMALS = {"dog": "red", "cat": "blue", "horse": "green", "fish": "yellow"}

@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from torch.distributed._tools.mem_tracker import MemTracker
 
-from manyt5.campaign.settings import RecipeSettings
 from manyt5.model.initialisation import random_weights
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.shapes import Shape
+from manyt5.settings.training import RecipeSettings
 
 SHAPE = Shape(d_model=24, d_ff=40, heads=4, d_kv=5, encoder_layers=2, decoder_layers=1)
 DEEP_SHAPE = Shape(d_model=64, d_ff=256, heads=4, d_kv=16, encoder_layers=8, decoder_layers=8)

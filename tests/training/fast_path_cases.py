@@ -72,7 +72,7 @@ def flops_against_the_formula(trainer):
     custom = {torch.ops.aten.addmm_: in_place_product}
     with FlopCounterMode(display=False, custom_mapping=custom) as counter:
         trainer.take_step(1)
-    formula = trainer.course.flops_per_token * trainer.course.input_tokens_until(1)
+    formula = trainer.data.flops_per_token * trainer.data.input_tokens_until(1)
     return counter.get_total_flops() / formula
 
 

@@ -9,8 +9,8 @@ import torch
 import transformers
 from sentencepiece import sentencepiece_model_pb2
 
-from manyt5.campaign.errors import UserError
 from manyt5.data.batches import Examples
+from manyt5.files.errors import UserError
 from manyt5.model.initialisation import new_model
 from manyt5.training.first_weights import saved_weights
 from support import text
@@ -22,7 +22,9 @@ def stock_loss_of_first_step(campaign, stock):
     start = campaign.start_training(MODEL)
     objectives = campaign.spec("train", MODEL).settings.objectives
     with chdir(campaign.folder):
-        examples = Examples(start.stores, start.run.shares, objectives, start.pieces, seed=1)
+        examples = Examples(
+            start.stores, start.run.shares, objectives, start.tokenizer.pieces, seed=1
+        )
         inputs, targets = map(torch.from_numpy, examples.train_batch(range(8))[:2])
     assert inputs.max() == 32_099
     with torch.no_grad():
@@ -79,7 +81,11 @@ def test_a_checkpoint_in_mt5_s_form_is_taken_over_exactly(campaign):
 
     start = campaign.configure(init_from="mt5").run_stages().start_training(MODEL)
 
-    assert (start.run.vocab_size, start.pieces, start.first_sentinel) == (640, 600, 500)
+    assert (
+        start.run.vocab_size,
+        start.tokenizer.pieces,
+        start.tokenizer.pieces - start.tokenizer.sentinels,
+    ) == (640, 600, 500)
     assert start.weight_scales["lm_head.weight"] == 1
     ours = new_model(campaign.spec("train", MODEL).settings.model, 640, saved_weights(folder))
     inputs, targets = torch.randint(640, (2, 2, 20))

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from manyt5.campaign.settings import ModelSettings, settle
 from manyt5.model import layers
+from manyt5.settings.training import ModelSettings, merge_settings
 from support.image import SITE
 
 CHECKOUT = Path(__file__).parents[2]
@@ -51,7 +51,9 @@ def test_its_comparisons_catch_a_wrong_kernel(fault, named, monkeypatch, capsys)
         return right(query, key, value, *bias, **options)
 
     monkeypatch.setattr(layers.functional, "scaled_dot_product_attention", attention)
-    settings = settle(ModelSettings, case.case_for(True, None, None).settings, {"compile": False})
+    settings = merge_settings(
+        ModelSettings, case.case_for(True, None, None).settings, {"compile": False}
+    )
     findings = case.Findings()
     for check in (numerics.check_attention, numerics.check_model):
         check(settings, torch.device("cpu"), findings)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from manyt5.campaign.assets import create_campaign
-from manyt5.campaign.errors import UserError
+from manyt5.files.errors import UserError
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import write_json
-from manyt5.campaign.paths import Results
-from manyt5.campaign.site import Site
+from manyt5.files.errors import UserError
+from manyt5.files.storage import write_json
+from manyt5.results.paths import Results
+from manyt5.settings.site import Site
 from manyt5.workflow import controller_lock
 from manyt5.workflow.shell import python_line
 from manyt5.workflow.space import Space, free_space

@@ -1,3 +1,7 @@
 """From a table of languages to trained T5 models."""
 
+from manyt5.compatibility import old_names
+
 __version__ = "0.1.0"
+
+old_names.install()

@@ -2,14 +2,25 @@
 
 A rule gives it a `Contract` as `params.contract`, and these resources: `runtime`, `mem_mb`,
 `nodes`, `tasks_per_node`, `cpus_per_task`, `gpus_per_node`, `slurm_partition` and `slurm_account`.
+The workflow may describe the jobs of other rules through `describe_other_jobs_with`.
 """
 
 from snakemake_interface_executor_plugins.settings import CommonSettings
 
 from snakemake_executor_plugin_submitit.contract import Contract
-from snakemake_executor_plugin_submitit.executor import Executor, ExecutorSettings
+from snakemake_executor_plugin_submitit.executor import (
+    Executor,
+    ExecutorSettings,
+    describe_other_jobs_with,
+)
 
-__all__ = ["Contract", "Executor", "ExecutorSettings", "common_settings"]
+__all__ = [
+    "Contract",
+    "Executor",
+    "ExecutorSettings",
+    "common_settings",
+    "describe_other_jobs_with",
+]
 
 common_settings = CommonSettings(
     non_local_exec=True,

@@ -1,15 +1,18 @@
 """Snakemake's side of the executor."""
 
 import os
+import shlex
+import sys
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+from snakemake_interface_executor_plugins.executors.real import RealExecutor
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from snakemake_interface_executor_plugins.settings import ExecutorSettingsBase
 
@@ -18,6 +21,16 @@ from snakemake_executor_plugin_submitit.scheduler import Scheduler
 from snakemake_executor_plugin_submitit.slurm import NoAnswerError
 from snakemake_executor_plugin_submitit.submission import drop_inherited_slurm_variables
 from snakemake_executor_plugin_submitit.tracking import GRACE_SECONDS, TrackedJob
+
+# This is given a job, and a shell line that has Snakemake run that job alone.
+Describer = Callable[[Any, str], tuple[Request, Contract]]
+# Snakemake makes the executor itself, so the workflow has no other way to pass it one.
+_describers: list[Describer] = []
+
+
+def describe_other_jobs_with(describer: Describer) -> None:
+    """Lets the executor run the rules that have no `params.contract`."""
+    _describers.append(describer)
 
 
 @dataclass
@@ -49,34 +62,37 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
     def run_job(self, job: Any) -> None:
         """Only takes the job on. The polling thread attaches to it, or submits it."""
-        contract = None if job.is_group() else job.params.get("contract")
-        if not isinstance(contract, Contract) or not job.shellcmd:
+        if job.is_group():
+            raise WorkflowError(f"The submitit executor cannot run {job.name}: remove its `group`.")
+        if isinstance(contract := job.params.get("contract"), Contract) and job.shellcmd:
+            request, title = _request_of(job), f"{job.name}-{'.'.join(job.wildcards)}"
+            _link_declared_logs(job, contract.log)
+        elif _describers:
+            request, contract = _describers[-1](job, self.format_job_exec(job))
+            title = f"{job.name}-{contract.folder.name}"
+        else:
             raise WorkflowError(
                 f"The submitit executor cannot run {job.name}: it needs `shell` and "
-                "`params.contract`, and no group. Mark your own rules with `localrule: True`."
+                "`params.contract`. Mark the rule with `localrule: True`."
             )
-        request = Request(
-            shell_line=job.shellcmd,
-            partition=job.resources.get("slurm_partition") or None,
-            account=job.resources.get("slurm_account") or None,
-            nodes=job.resources.get("nodes", 1),
-            tasks_per_node=job.resources.get("tasks_per_node", 1),
-            cores_per_task=job.resources.get("cpus_per_task", job.threads),
-            gpus_per_node=job.resources.get("gpus_per_node", 0),
-            mem_mb=job.resources.mem_mb,
-            runtime=job.resources.runtime,
-        )
-        for declared in map(Path, job.log):
-            declared.parent.mkdir(parents=True, exist_ok=True)
-            declared.unlink(missing_ok=True)
-            declared.symlink_to(os.path.relpath(contract.log, declared.parent))
-        title = f"{job.name}-{'.'.join(job.wildcards)}"
         grace_seconds = self.workflow.executor_settings.grace_seconds
         tracked = TrackedJob(title, request, contract, self.logger.info, grace_seconds)
         # Not marked as incomplete: the job may well finish when no controller is looking.
         self.report_job_submission(SubmittedJobInfo(job, aux={"job": tracked}), register_job=False)
         self._changed_at = time.monotonic()
         self._wake.set()
+
+    def get_job_args(self, job: Any) -> str:
+        """The base class has the job wait for a folder that goes when this controller ends."""
+        return str(RealExecutor.get_job_args(self, job))
+
+    def get_python_executable(self) -> str:
+        # Without -P, a random.py in the working folder would take the standard library's place.
+        return shlex.join([sys.executable, "-P"])
+
+    def get_snakefile(self) -> str:
+        """Snakemake's quoting of an argument fails for some names that a folder can have."""
+        return os.path.relpath(self.snakefile)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
         if active_jobs:
@@ -120,3 +136,24 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self.wait = False
         self._wake.set()
         super().shutdown()
+
+
+def _request_of(job: Any) -> Request:
+    return Request(
+        shell_line=job.shellcmd,
+        partition=job.resources.get("slurm_partition") or None,
+        account=job.resources.get("slurm_account") or None,
+        nodes=job.resources.get("nodes", 1),
+        tasks_per_node=job.resources.get("tasks_per_node", 1),
+        cores_per_task=job.resources.get("cpus_per_task", job.threads),
+        gpus_per_node=job.resources.get("gpus_per_node", 0),
+        mem_mb=job.resources.mem_mb,
+        runtime=job.resources.runtime,
+    )
+
+
+def _link_declared_logs(job: Any, log: Path) -> None:
+    for declared in map(Path, job.log):
+        declared.parent.mkdir(parents=True, exist_ok=True)
+        declared.unlink(missing_ok=True)
+        declared.symlink_to(os.path.relpath(log, declared.parent))

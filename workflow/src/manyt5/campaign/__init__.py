@@ -1,1 +1,1 @@
-"""What the user asked for, and what is on disk: settings, paths and records."""
+"""This package resolves the settings into languages, models and their runs."""

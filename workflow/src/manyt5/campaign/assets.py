@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import manyt5
-from manyt5.campaign.errors import UserError
+from manyt5.files.errors import UserError
 
 PACKAGE = Path(manyt5.__file__).parent
 _CAMPAIGN_PARTS = ("Snakefile", "languages.tsv", "config", "profiles", "envs")

@@ -6,21 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.config import CONFIG_FILE, Config, read_config
-from manyt5.campaign.corpus import Corpus, find_corpus
-from manyt5.campaign.deepspeed_file import settle_with_deepspeed
-from manyt5.campaign.errors import Problems, suggestion
+from manyt5.campaign.deepspeed_settings import merge_with_deepspeed
 from manyt5.campaign.finetunes import Finetune, read_finetune
-from manyt5.campaign.given_tokenizer import GivenTokenizer, with_given_parts
 from manyt5.campaign.hardware import Hardware, find_hardware
-from manyt5.campaign.later_settings import TuningSettings
 from manyt5.campaign.layouts import resolve_layout
-from manyt5.campaign.paths import Results
-from manyt5.campaign.records import Record, started_trainings
 from manyt5.campaign.runs import check_recipe, precision_on, workload
-from manyt5.campaign.settings import Defaults, ModelSettings, TextSettings, settle
-from manyt5.campaign.table import TABLE_FILE, Row, read_table
-from manyt5.campaign.yaml_files import Source
+from manyt5.files.errors import Problems, suggestion
+from manyt5.files.yaml_files import Source
+from manyt5.results.paths import Results
+from manyt5.results.trainings import TrainingRecord, started_trainings
+from manyt5.settings.config import CONFIG_FILE, Config, read_config
+from manyt5.settings.finetuning import TuningSettings
+from manyt5.settings.table import TABLE_FILE, Row, read_table
+from manyt5.settings.training import Defaults, ModelSettings, TextSettings, merge_settings
+from manyt5.sources.corpus import Corpus, find_corpus
+from manyt5.sources.evaluation_files import EvaluationFolder
+from manyt5.sources.given_tokenizer import GivenTokenizer, with_given_parts
 
 # The default for a checkpoint that is trained already. Started runs depend on it.
 _CONTINUING_RATE = 0.002
@@ -37,6 +38,10 @@ class Language:
         if self.location is None:
             return Corpus(location="", root=Path(), files=[])
         return find_corpus(self.location, self.settings.quality_bins)
+
+    def forget_corpus(self) -> None:
+        """Has the corpus listed again, which is needed once a rule has made it."""
+        self.__dict__.pop("corpus", None)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Campaign:
     hardware: Hardware
     results: Results
     # Also trainings whose row or mixture is gone: their shards still need protecting.
-    started: Mapping[str, Record]
+    started: Mapping[str, TrainingRecord]
     languages: dict[str, Language] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)
     finetunes: dict[str, Finetune] = field(default_factory=dict)
@@ -68,21 +73,44 @@ class Campaign:
     def site_name(self) -> str:
         return self.profile.resolve().name
 
+    @property
+    def trained_models(self) -> list[str]:
+        """Gives the names of the pre-trained and the fine-tuned models, which end in an export."""
+        return [*self.models, *self.finetunes]
+
+    @property
+    def scored_models(self) -> list[str]:
+        """Gives the names of the trained models and the baselines, in the order of the scores."""
+        return [*self.models, *self.config.baselines, *self.finetunes]
+
+    @cached_property
+    def used_languages(self) -> list[str]:
+        """Gives the languages that some model is trained on."""
+        return sorted({code for model in self.models.values() for code in model.languages})
+
+    @cached_property
+    def trained_languages(self) -> set[str]:
+        """Gives the languages that a started training reads."""
+        return {code for record in self.started.values() for code in record.texts}
+
+    def evaluation_folder(self, task: str, patterns: Sequence[str]) -> EvaluationFolder:
+        """Gives the folder that the setting with a task's name points to."""
+        return EvaluationFolder(task, getattr(self.config.evaluation, task, None), patterns)
+
     def title(self, model: str) -> str:
         return self.languages[model].row.name if model in self.languages else model
 
     def extended_steps(self, model: str) -> int:
-        """0 if it was never extended. An extension holds also when its setting is removed."""
-        run = self.started[model].settled["run"] if model in self.started else {}
+        """Gives the steps to which a model was extended, or 0. They outlast the setting."""
+        started = self.started.get(model)
         asked = self.models[model].settings.extend_to_steps if model in self.models else None
-        settled = run["steps"] if run.get("earlier_ends") else 0
-        is_finished = model in self.started and self.started[model].manifest
-        return max(asked or 0, settled) if is_finished else asked or settled
+        recorded = started.state.run.steps if started and started.state.run.earlier_ends else 0
+        return max(asked or 0, recorded) if started and started.manifest else asked or recorded
 
     def built_in_defaults(self, model: str) -> dict[str, Any]:
         """A started training keeps the defaults of its first start, whatever an upgrade brings."""
         if model in self.started:
-            return dict(self.started[model].settled["built_in_defaults"])
+            return dict(self.started[model].state.built_in_defaults)
         return (TuningSettings() if model in self.config.finetunes else Defaults()).model_dump(
             mode="json"
         )
@@ -113,9 +141,9 @@ def load_campaign(
     def add_model(name: str, place: str, languages: list[str], own: Mapping[str, Any]) -> None:
         with problems.collecting(place):
             layers = (campaign.built_in_defaults(name), config.defaults, own, what_if)
-            if settle(ModelSettings, *layers).init_from:
+            if merge_settings(ModelSettings, *layers).init_from:
                 layers = (layers[0] | {"learning_rate": _CONTINUING_RATE}, *layers[1:])
-            settings, extras = settle_with_deepspeed(ModelSettings, campaign.hardware, *layers)
+            settings, extras = merge_with_deepspeed(ModelSettings, campaign.hardware, *layers)
             settings, given = with_given_parts(settings, started.get(name))
             members = tuple(sorted(languages))
             campaign.models[name] = Model(name, place, members, settings, given, extras)
@@ -161,7 +189,9 @@ def _check_names(campaign: Campaign, problems: Problems) -> None:
 def _language(campaign: Campaign, row: Row, what_if: Mapping[str, Any]) -> Language:
     readers = [name for name, record in campaign.started.items() if row.language in record.texts]
     built_in = campaign.built_in_defaults(readers[0]) if readers else {}
-    settings = settle(TextSettings, built_in, campaign.config.defaults, row.settings, what_if)
+    settings = merge_settings(
+        TextSettings, built_in, campaign.config.defaults, row.settings, what_if
+    )
     root = campaign.config.corpus
     return Language(row, settings, row.corpus or (root and str(Path(root) / row.language)))
 

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from manyt5.campaign.architectures import similar_shape
-from manyt5.campaign.deepspeed_file import settle_with_deepspeed
-from manyt5.campaign.errors import UserError
+from manyt5.campaign.deepspeed_settings import merge_with_deepspeed
 from manyt5.campaign.hardware import Hardware
-from manyt5.campaign.later_settings import FinetuneSettings, TuningSettings
-from manyt5.campaign.runs import Run, precision_on, run_of, sequences_per_step
-from manyt5.campaign.settings import settle
-from manyt5.campaign.tasks import Task, find_files
+from manyt5.campaign.runs import precision_on, run_of, sequences_per_step
+from manyt5.files.errors import UserError
 from manyt5.recipe.memory import Workload
+from manyt5.results.trainings import Run
+from manyt5.settings.finetuning import FinetuneSettings, TuningSettings
+from manyt5.settings.training import merge_settings
+from manyt5.sources.architectures import similar_shape
+from manyt5.sources.tasks import Task, find_files
 
 _ONLY_TASK = "task"
 
@@ -30,7 +31,7 @@ class Finetune:
 def tuning_settings(
     hardware: Hardware, built_in: Mapping[str, Any], own: Mapping[str, Any]
 ) -> tuple[TuningSettings, dict[str, Any]]:
-    settings, extras = settle_with_deepspeed(TuningSettings, hardware, built_in, own)
+    settings, extras = merge_with_deepspeed(TuningSettings, hardware, built_in, own)
     if settings.tensor_parallel > 1 or settings.compile:
         raise UserError(
             "tensor_parallel and compile are for pre-training, which has rows of one length and "
@@ -42,7 +43,7 @@ def tuning_settings(
 def read_finetune(
     place: str, hardware: Hardware, built_in: Mapping[str, Any], own: Mapping[str, Any]
 ) -> Finetune:
-    whole = settle(FinetuneSettings, own)
+    whole = merge_settings(FinetuneSettings, own)
     if not whole.base:
         raise UserError("it has no `base`; name a model of this campaign, a folder or a Hub name")
     if whole.tasks and (whole.train or whole.validation):

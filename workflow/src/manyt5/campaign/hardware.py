@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from manyt5.campaign.site import Accelerator, Site
-from manyt5.campaign.values import Strict
+from manyt5.files.values import Strict
+from manyt5.settings.site import Accelerator, Site
 
 GIB = 2**30
 KFD_TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")

@@ -12,19 +12,19 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from manyt5.campaign.given_tokenizer import GivenTokenizer
 from manyt5.campaign.hardware import Hardware
-from manyt5.campaign.later_settings import TuningSettings
-from manyt5.campaign.model_values import Objective, Sampling
-from manyt5.campaign.settings import (
+from manyt5.recipe.memory import Workload
+from manyt5.recipe.shapes import Shape
+from manyt5.settings.finetuning import TuningSettings
+from manyt5.settings.model_values import Objective, Sampling
+from manyt5.settings.training import (
     ExecutionSettings,
     RecipeSettings,
     TextSettings,
     UpdateSettings,
 )
-from manyt5.campaign.tasks import Task
-from manyt5.recipe.memory import Workload
-from manyt5.recipe.shapes import Shape
+from manyt5.sources.given_tokenizer import GivenTokenizer
+from manyt5.sources.tasks import Task
 
 # The first release wrote these fields even at their defaults. Never add to this table.
 ALWAYS_WRITTEN: Mapping[type, str] = {

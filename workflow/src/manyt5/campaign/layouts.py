@@ -1,18 +1,21 @@
 """From settings to a run's layout on the devices, and the refusal of layouts that go wrong."""
 
-from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from manyt5.campaign.hardware import GIB, Hardware
 from manyt5.campaign.identity_values import identity_values
-from manyt5.campaign.pilots import Pilot
-from manyt5.campaign.runs import sequences_per_step
-from manyt5.campaign.settings import TrainingSettings
+from manyt5.campaign.runs import precision_on, sequences_per_step, workload
 from manyt5.recipe import RecipeError
 from manyt5.recipe.batching import device_share, divisors
 from manyt5.recipe.layout import Layout, choose_layout
 from manyt5.recipe.memory import Workload
+from manyt5.results.paths import Results
+from manyt5.results.pilots import Pilot
+from manyt5.results.records import fingerprint
+from manyt5.settings.site import Site
+from manyt5.settings.training import ModelSettings, TrainingSettings
 
 _CHOICES = {
     *("sequences_per_device", "zero_stage", "offload", "activation_checkpointing"),
@@ -95,9 +98,11 @@ def layout_request(settings: TrainingSettings, hardware: Hardware) -> dict[str, 
     }
 
 
-def kept_layout(
-    settings: TrainingSettings, hardware: Hardware, settled: Mapping[str, Any]
-) -> Layout | None:
-    """A started run keeps its `auto` choices until the user asks for another layout."""
-    is_kept = settled.get("layout_request") == layout_request(settings, hardware)
-    return Layout(**settled["layout"]) if is_kept else None
+def pilot_folder(results: Results, site: Site, hardware: Hardware, settings: ModelSettings) -> Path:
+    """Models share a pilot if they do the same work with the same software and devices."""
+    work = workload(settings, settings.vocab_size, precision_on(hardware, settings))
+    devices = identity_values(hardware, without={"cores_per_device"})
+    # A pilot tries only what the settings leave open.
+    fixed = identity_values(settings, {"optimiser", "sequences_per_device", "compile", "attention"})
+    key = [site.software, devices, identity_values(work), fixed]
+    return results.pilots / fingerprint({"pilot": key})

@@ -4,35 +4,12 @@ import math
 from collections.abc import Mapping
 
 from manyt5.campaign.hardware import Hardware
-from manyt5.campaign.settings import ModelSettings, Precision, RecipeSettings, UpdateSettings
-from manyt5.campaign.values import Strict
 from manyt5.recipe import RecipeError
 from manyt5.recipe.memory import Workload
 from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES, default_warmup_steps
 from manyt5.recipe.vocabulary import smallest_vocab_size
-
-
-class Run(Strict):
-    """What is settled at a run's first start. Only an extension changes it."""
-
-    # The embedding's rows, which may be more than the tokenizer's pieces.
-    vocab_size: int
-    steps: int
-    warmup_steps: int
-    sequences_per_step: int
-    precision: Precision
-    shares: dict[str, float]
-    # Where it ended before it was extended.
-    earlier_ends: list[int] = []  # noqa: RUF012
-
-    def extended_to(self, steps: int | None, steps_saved: int) -> "Run":
-        """An extension that is under way may also be shortened, down to its next step."""
-        can_shorten = self.earlier_ends and steps_saved < self.steps
-        if steps is None or (steps <= self.steps and not can_shorten):
-            return self
-        steps = max(steps, steps_saved + 1)
-        ends = [end for end in [*self.earlier_ends, self.steps] if end < steps]
-        return self.model_copy(update={"steps": steps, "earlier_ends": ends})
+from manyt5.results.trainings import Run
+from manyt5.settings.training import ModelSettings, Precision, RecipeSettings, UpdateSettings
 
 
 def sequences_per_step(settings: UpdateSettings) -> int:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 
 from manyt5.campaign.runs import raw_tokens_per_step, stated_steps
-from manyt5.campaign.settings import RecipeSettings
-from manyt5.campaign.values import Strict
+from manyt5.files.values import Strict
 from manyt5.recipe.mixing import temperature_shares, unimax_shares
 from manyt5.recipe.scripts import script_of
+from manyt5.settings.training import RecipeSettings
 
 
 class Mix(Strict):
@@ -50,9 +50,3 @@ def mix_of(settings: RecipeSettings, languages: int) -> Mix:
         run_tokens=steps and steps * raw_tokens_per_step(settings),
         run_epochs=min(filter(None, epochs), default=None),
     )
-
-
-def trainable_characters(shard_manifest: Mapping[str, int]) -> int:
-    """A language's full size, whatever was sampled, less what is held out."""
-    whole = shard_manifest["characters_in_corpus"] - shard_manifest["characters_validation"]
-    return max(whole, shard_manifest["characters_train"])

@@ -11,13 +11,12 @@ import typer
 from manyt5 import __version__
 from manyt5.campaign.assets import create_campaign
 from manyt5.campaign.campaign import load_campaign
-from manyt5.campaign.config import read_config
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.paths import Results
-from manyt5.campaign.profiles import find_profile
-from manyt5.campaign.progress import tolerate_any_locale
-from manyt5.campaign.stages import Graph
-from manyt5.reporting.forecast import Forecast
+from manyt5.files.errors import UserError
+from manyt5.files.progress import tolerate_any_locale
+from manyt5.results.paths import Results
+from manyt5.settings.config import read_config
+from manyt5.settings.profiles import find_profile
+from manyt5.stages.graph import Graph
 from snakemake_executor_plugin_submitit.slurm import NoAnswerError
 
 app = typer.Typer(
@@ -44,8 +43,8 @@ def _results(profile: str | None, config_files: list[Path] | None) -> Results:
     return Results(read_config(find_profile(profile), config_files or []).results)
 
 
-def _forecast(profile: str | None, config_files: list[Path] | None) -> Forecast:
-    return Forecast(Graph(load_campaign(find_profile(profile), config_files or [])))
+def _graph(profile: str | None, config_files: list[Path] | None) -> Graph:
+    return Graph(load_campaign(find_profile(profile), config_files or [])).with_forecasts()
 
 
 @app.callback(invoke_without_command=True)
@@ -95,7 +94,7 @@ def plan(
         raise UserError("--json and --tsv are alternatives; give one of them")
     overrides, settings = parse_what_ifs(changes or [])
     campaign = load_campaign(find_profile(profile), [*(config_files or []), overrides], settings)
-    made = make_plan(Forecast(Graph(campaign)))
+    made = make_plan(Graph(campaign).with_forecasts())
     text = json.dumps(made, indent=1) if as_json else plan_tsv(made) if as_tsv else plan_table(made)
     print(text.rstrip("\n"))
 
@@ -114,10 +113,10 @@ def status(
     from manyt5.workflow.observation import observe
 
     def status_text() -> str:
-        forecast = _forecast(profile, config_files)
-        activity = observe(forecast.campaign.results)
-        statuses = model_statuses(forecast, activity) + baseline_statuses(forecast, activity)
-        warnings = forecast.graph.changes_under_trainings()
+        graph = _graph(profile, config_files)
+        activity = observe(graph.campaign.results)
+        statuses = model_statuses(graph, activity) + baseline_statuses(graph, activity)
+        warnings = graph.changes_under_trainings()
         if not as_json:
             lines = (f"\nwarning: {warning}" for warning in warnings)
             return status_table(statuses, activity.slurm_error) + "".join(lines)
@@ -140,8 +139,8 @@ def report(profile: Profile = None, config_files: ConfigFiles = None) -> None:
     from manyt5.reporting.report import write_report
     from manyt5.workflow.observation import observe
 
-    forecast = _forecast(profile, config_files)
-    print(write_report(forecast, observe(forecast.campaign.results)))
+    graph = _graph(profile, config_files)
+    print(write_report(graph, observe(graph.campaign.results)))
 
 
 @app.command()
@@ -149,9 +148,9 @@ def doctor(profile: Profile = None, config_files: ConfigFiles = None) -> None:
     """Check the account, partitions, image, corpus and space."""
     from manyt5.cli.doctor import doctor
 
-    forecast = _forecast(profile, config_files)
-    forecast.graph.refuse_changes_under_trainings()
-    raise typer.Exit(0 if doctor(forecast) else 1)
+    graph = _graph(profile, config_files)
+    graph.refuse_changes_under_trainings()
+    raise typer.Exit(0 if doctor(graph, config_files or []) else 1)
 
 
 @app.command()
@@ -163,7 +162,7 @@ def pilot(
     """Measure a model's speed and micro-batch in one short job; by default the first model's."""
     from manyt5.cli.pilot import run_pilot
 
-    run_pilot(_forecast(profile, config_files), model)
+    run_pilot(_graph(profile, config_files), model)
 
 
 @app.command()
@@ -175,24 +174,31 @@ def submit(
     config_files: ConfigFiles = None,
 ) -> None:
     """Run the controller as a Slurm job that renews itself."""
-    from manyt5.cli.submit import submit_controller
+    from manyt5.cli.submit import make_room_for_controller, submit_controller
+    from manyt5.workflow.controller_lock import ControllerLock
     from manyt5.workflow.known_jobs import known_jobs, move_to_set_up
+    from manyt5.workflow.made_inputs import without_made_input
     from manyt5.workflow.preflight import account_problems, problems_before_running
 
-    forecast = _forecast(profile, config_files)
-    forecast.graph.refuse_changes_under_trainings()
-    pending = forecast.graph.unfinished
-    # Snakemake's arguments may narrow the run down; the controller checks that for itself.
-    found = (
-        account_problems(forecast.site) if arguments else problems_before_running(pending, forecast)
-    )
-    if problems := list(found):
+    graph = _graph(profile, config_files)
+    graph.refuse_changes_under_trainings()
+    campaign = graph.campaign
+    if arguments:
+        # They may narrow the run down; the controller checks that for itself.
+        problems = list(account_problems(campaign.config.site))
+    else:
+        stages = without_made_input(graph.unfinished, campaign, config_files or [])
+        problems = problems_before_running(stages, campaign)
+    if problems:
         raise UserError(*problems)
+    make_room_for_controller(campaign)
     if not arguments:
         # The controller does this too, but it may wait in the queue for longer than the jobs.
-        move_to_set_up(known_jobs(forecast.campaign.results), forecast.site)
+        lock = ControllerLock(campaign.results)
+        move_to_set_up(known_jobs(campaign.results), campaign.config.site)
+        lock.release()
     overrides = ["--configfile", *map(str, config_files)] if config_files else []
-    submit_controller(forecast.campaign, [*(arguments or []), *overrides])
+    submit_controller(campaign, [*(arguments or []), *overrides])
 
 
 @app.command()

@@ -2,9 +2,9 @@
 
 import time
 
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.paths import CANCELLED, Results
 from manyt5.cli.submit import queued_controller
+from manyt5.files.storage import write_atomically
+from manyt5.results.paths import CANCELLED, Results
 from manyt5.workflow.known_jobs import check_model_name, in_slurm, known_jobs
 from snakemake_executor_plugin_submitit import slurm
 

@@ -1,30 +1,37 @@
 """`manyt5 doctor`: checks in seconds what a campaign would otherwise find out in days."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 
-from manyt5.campaign.site import Site
-from manyt5.campaign.specs import Spec
-from manyt5.reporting.forecast import Forecast
-from manyt5.reporting.resources import limit_problems, resources_of
+from manyt5.reporting.plan_warnings import limit_problems
+from manyt5.settings.site import Site
+from manyt5.stages.graph import Graph
+from manyt5.stages.registry import STAGES
+from manyt5.stages.stage import AnyStage
 from manyt5.workflow import preflight
+from manyt5.workflow.made_inputs import without_made_input
 from manyt5.workflow.software import software_problems
 from snakemake_executor_plugin_submitit import slurm
 
 
-def doctor(forecast: Forecast) -> bool:
-    """Prints each check. True if all pass."""
-    site = forecast.site
-    specs = forecast.graph.unfinished
+def doctor(graph: Graph, config_files: Sequence[Path]) -> bool:
+    """Prints each check, and tells whether all of them have passed."""
+    site, stages = (
+        graph.campaign.config.site,
+        without_made_input(graph.unfinished, graph.campaign, config_files),
+    )
     checks: dict[str, Callable[[], Iterable[str]]] = {}
     if site.scheduler == "slurm":
         checks["account"] = lambda: _account_problems(site)
-        checks["partitions"] = lambda: _partition_problems(specs, forecast)
+        checks["partitions"] = lambda: _partition_problems(stages, site)
     checks["image" if site.container else "software"] = lambda: (
         list(preflight.container_problems(site)) or software_problems(site)
     )
-    checks["corpus"] = lambda: preflight.corpus_problems(specs)
-    checks["tasks and evaluation files"] = lambda: preflight.later_input_problems(specs, forecast)
-    checks["space"] = lambda: preflight.space_problems(specs, forecast)
+    for heading in sorted({kind.input_heading for kind in STAGES}):
+        own = [stage for stage in stages if stage.input_heading == heading]
+        checks[heading] = partial(preflight.input_problems, own)
+    checks["space"] = lambda: preflight.space_problems(stages, graph.campaign)
     is_healthy = True
     for name, check in checks.items():
         try:
@@ -47,12 +54,11 @@ def _account_problems(site: Site) -> Iterator[str]:
         )
 
 
-def _partition_problems(specs: Sequence[Spec], forecast: Forecast) -> Iterator[str]:
+def _partition_problems(stages: Sequence[AnyStage], site: Site) -> Iterator[str]:
     """Lets Slurm judge the largest job of each rule, without running it."""
-    yield from limit_problems(specs, forecast)
-    site = forecast.site
-    for rule in dict.fromkeys(spec.rule for spec in specs):
-        asked = [resources_of(spec, forecast) for spec in specs if spec.rule == rule]
+    yield from limit_problems(stages)
+    for rule in dict.fromkeys(stage.spec.rule for stage in stages):
+        asked = [stage.resources() for stage in stages if stage.spec.rule == rule]
         largest = max(asked, key=lambda each: (each.nodes, each.mem_mb, each.runtime))
         options = {
             "partition": largest.slurm_partition,

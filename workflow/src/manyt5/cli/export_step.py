@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 from manyt5.campaign.campaign import Campaign
-from manyt5.campaign.checkpoint_folders import CheckpointFolders
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.records import fingerprint
-from manyt5.campaign.specs import ExportSpec
+from manyt5.files.errors import UserError
+from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.records import fingerprint
+from manyt5.stages.export import ExportSpec
 from manyt5.workflow.known_jobs import check_model_name
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot

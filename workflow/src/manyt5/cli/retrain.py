@@ -2,8 +2,9 @@
 
 import time
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.paths import Results
+from manyt5.files.errors import UserError
+from manyt5.results.paths import Results
+from manyt5.stages.registry import STAGES
 from manyt5.workflow.known_jobs import check_model_name, in_slurm, known_jobs
 
 
@@ -23,12 +24,12 @@ def retrain(results: Results, model: str) -> None:
         aside = aside.with_name(f"{aside.name}+")
     aside.mkdir(parents=True)
     # The training goes last: whatever a kill leaves behind then still belongs to it.
-    made = ("scores.json", "evaluation", "ner", "hf*")
-    moves = {path: path.name for name in made for path in (results.models / model).glob(name)}
-    for rule in ("evaluate", "export", "finetune", "train"):
+    kinds, moves = [kind for kind in reversed(STAGES) if kind.made_from_weights], {}
+    for rule in (kind.rule() for kind in kinds):
         moves[results.job_folder(rule, model)] = f"{rule}-job"
         moves[results.log(rule, model)] = f"{rule}.log"
-    moves[results.train(model)] = "train"
+    for pattern in (pattern for kind in kinds for pattern in kind.made_from_weights):
+        moves |= {path: path.name for path in results.model(model).glob(pattern)}
     for path, name in moves.items():
         if path.exists():
             path.rename(aside / name)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from manyt5.campaign.campaign import Campaign
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.paths import Results
+from manyt5.files.errors import UserError
+from manyt5.files.storage import write_atomically
+from manyt5.results.paths import Results
 from manyt5.workflow.jobs import RENEWED_VARIABLE
 from snakemake_executor_plugin_submitit import slurm
 from snakemake_executor_plugin_submitit.ledger import Ledger
@@ -49,7 +49,8 @@ def queued_controller(results: Results) -> slurm.QueuedJob | None:
     return next((job for job in slurm.queued_jobs() if job.name == _job_name(results)), None)
 
 
-def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) -> None:
+def make_room_for_controller(campaign: Campaign) -> None:
+    """Refuses a second controller, unless the first is one that Slurm could not launch."""
     site, results = campaign.config.site, campaign.results
     if site.scheduler != "slurm":
         raise UserError(f"{campaign.profile} has no Slurm to submit to; give --profile")
@@ -65,6 +66,10 @@ def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) ->
         # No controller is there to release the controller.
         slurm.ask("scancel", queued.id)
         print(f"Slurm could not launch the controller's job {queued.id}, so it is replaced.")
+
+
+def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) -> None:
+    site, results = campaign.config.site, campaign.results
     command = [sys.executable, "-P", "-m", "snakemake", "--profile", str(campaign.profile)]
     account = os.environ.get("SBATCH_ACCOUNT")
     script = _SCRIPT.format(

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from rich.console import Console
 
-from manyt5.campaign.errors import UserError
+from manyt5.files.errors import UserError
 
 
 def watch(make_text: Callable[[], str], every_seconds: float) -> None:

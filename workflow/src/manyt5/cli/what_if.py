@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from manyt5.campaign.config import TOP_LEVEL_KEYS
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.settings import Defaults
-from manyt5.campaign.validation import checked
-from manyt5.campaign.yaml_files import Source
+from manyt5.files.errors import UserError
+from manyt5.files.validation import checked
+from manyt5.files.yaml_files import Source
+from manyt5.settings.config import TOP_LEVEL_KEYS
+from manyt5.settings.training import Defaults
 
 
 def parse_what_ifs(assignments: Sequence[str]) -> tuple[Source, dict[str, Any]]:

@@ -15,11 +15,21 @@ from manyt5.data.token_store import TokenStore
 from manyt5.recipe.mixing import Interleaving
 from manyt5.recipe.objectives import Lengths, Objectives, PrefixLengths
 from manyt5.recipe.vocabulary import IGNORED, PAD_ID
+from manyt5.results.records import Manifest
+from manyt5.stages.tokenize import StoredTokens
+
+# Programs that were written for the first release pass a dictionary.
+_StoreManifest = Manifest | Mapping[str, Any]
 
 
-def open_store(folder: Path, manifest: Mapping[str, Any], split: str) -> TokenStore:
-    tokens = manifest[f"tokens_{split}"]
-    return TokenStore(folder, split, tokens, manifest["dtype"], manifest["tokens_per_file"])
+def _stored_tokens(manifest: _StoreManifest) -> StoredTokens:
+    return StoredTokens.model_validate(dict(manifest))
+
+
+def open_store(folder: Path, manifest: _StoreManifest, split: str) -> TokenStore:
+    stored = _stored_tokens(manifest)
+    tokens = stored.tokens_train if split == "train" else stored.tokens_validation
+    return TokenStore(folder, split, tokens, stored.dtype, stored.tokens_per_file)
 
 
 class Examples:
@@ -27,7 +37,7 @@ class Examples:
 
     def __init__(
         self,
-        stores: Mapping[str, tuple[Path, Mapping[str, Any]]],
+        stores: Mapping[str, tuple[Path, _StoreManifest]],
         shares: Mapping[str, float],
         objectives: Objectives,
         pieces: int,
@@ -39,14 +49,12 @@ class Examples:
         self._validation = {
             code: open_store(*store, "validation") for code, store in stores.items()
         }
+        stored = {code: _stored_tokens(manifest) for code, (_, manifest) in stores.items()}
         self._orders = {
             code: ExampleOrder(
-                key_of("order", seed, code),
-                manifest["tokens_train"],
-                objectives,
-                manifest["window_tokens"],
+                key_of("order", seed, code), each.tokens_train, objectives, each.window_tokens
             )
-            for code, (_, manifest) in stores.items()
+            for code, each in stored.items()
         }
 
     def train_batch(self, examples: range) -> Batch:

@@ -2,15 +2,15 @@
 
 import huggingface_hub
 
-from manyt5.campaign.paths import MANIFEST, RECORD
-from manyt5.campaign.pretrained import WEIGHT_FILES, hub_error
-from manyt5.campaign.records import Outcome
-from manyt5.campaign.specs import FetchSpec
+from manyt5.results.paths import MANIFEST, RECORD
+from manyt5.results.records import Manifest, Outcome
+from manyt5.sources.pretrained import WEIGHT_FILES, hub_error
+from manyt5.stages.fetch import FetchSpec
 
 _SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja"]
 
 
-def fetch(spec: FetchSpec) -> Outcome:
+def fetch(spec: FetchSpec, cores: int) -> Outcome:
     for weights in WEIGHT_FILES:
         try:
             huggingface_hub.snapshot_download(
@@ -26,5 +26,5 @@ def fetch(spec: FetchSpec) -> Outcome:
             patterns = [*_SMALL_FILES, weights]
             files = {path for pattern in patterns for path in spec.folder.glob(pattern)}
             outputs = sorted(files - {spec.folder / RECORD})
-            return Outcome(summary=f"{len(outputs)} files", facts={}, outputs=outputs)
+            return Outcome(f"{len(outputs)} files", Manifest(), outputs)
     raise hub_error(spec.repository, "weights", FileNotFoundError("it has none for PyTorch"))

@@ -11,8 +11,8 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.paths import SHARD_FILES
+from manyt5.files.errors import UserError
+from manyt5.results.paths import SHARD_FILES
 
 INDEX = "index.npy"
 VALIDATION = "validation.zst"

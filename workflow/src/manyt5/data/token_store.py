@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from manyt5.campaign.files import flush_to_disk
 from manyt5.data.encoding import Tokens
+from manyt5.files.storage import flush_to_disk
 
 # On Lustre a file lies on one disk server, so a large store is spread over several files.
 TOKENS_PER_FILE = 2**30

@@ -6,14 +6,6 @@ from typing import Any
 import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.given_tokenizer import checksum_of, without_sentinels
-from manyt5.campaign.paths import TOKENIZER_MODEL
-from manyt5.campaign.progress import say
-from manyt5.campaign.records import Outcome, finished_manifest, started_training
-from manyt5.campaign.shares import trainable_characters
-from manyt5.campaign.specs import TOKENIZER_THREADS, TokenizerSpec
 from manyt5.data.encoding import Encoder
 from manyt5.data.shards import Shards
 from manyt5.data.tokenizer_quality import (
@@ -22,18 +14,27 @@ from manyt5.data.tokenizer_quality import (
     quality_warnings,
 )
 from manyt5.data.tokenizer_sample import MAX_SENTENCE_BYTES, TokenizerSample
+from manyt5.files.errors import UserError
+from manyt5.files.progress import say
+from manyt5.files.storage import write_atomically
 from manyt5.recipe import vocabulary
+from manyt5.results.paths import TOKENIZER_MODEL
+from manyt5.results.records import Outcome, finished_manifest
+from manyt5.results.trainings import started_training
+from manyt5.sources.given_tokenizer import checksum_of, without_sentinels
+from manyt5.stages.shard import ShardManifest
+from manyt5.stages.tokenizer import TOKENIZER_THREADS, TokenizerManifest, TokenizerSpec
 
 # Characters may take this much of the learned pieces; the rest is left for longer ones.
 _MAX_ALPHABET_SHARE = 0.75
 
 
-def make_tokenizer(spec: TokenizerSpec) -> Outcome:
+def make_tokenizer(spec: TokenizerSpec, cores: int) -> Outcome:
     texts = {
-        language: finished_manifest(spec.results.text(language), fingerprint)
+        language: finished_manifest(ShardManifest, spec.results.text(language), fingerprint)
         for language, fingerprint in spec.text_fingerprints.items()
     }
-    sizes = {language: trainable_characters(text) for language, text in texts.items()}
+    sizes = {language: text.trainable_characters for language, text in texts.items()}
     warnings: list[str] = []
     model = _copy_kept_by_training(spec) or _given(spec) or _train(spec, sizes, warnings)
     write_atomically(spec.folder / TOKENIZER_MODEL, model)
@@ -56,17 +57,17 @@ def make_tokenizer(spec: TokenizerSpec) -> Outcome:
     return Outcome(
         summary=f"{pieces:,} pieces"
         + "".join(
-            f"; {language} has {measured['characters_per_token']:.2f} characters per token "
-            f"and {measured['byte_fallback_rate']:.1%} byte fallback"
+            f"; {language} has {measured.characters_per_token:.2f} characters per token "
+            f"and {measured.byte_fallback_rate:.1%} byte fallback"
             for language, measured in list(quality.items())[:3]
         ),
-        facts={
-            "vocab_size": vocab_size,
-            "pieces": pieces,
-            "sentinels": spec.sentinels,
-            "shares": spec.mix.shares(sizes, characters_per_token),
-            "quality": quality,
-        },
+        manifest=TokenizerManifest(
+            vocab_size=vocab_size,
+            pieces=pieces,
+            sentinels=spec.sentinels,
+            shares=spec.mix.shares(sizes, characters_per_token),
+            quality=quality,
+        ),
         warnings=warnings,
         outputs=[spec.folder / TOKENIZER_MODEL],
     )

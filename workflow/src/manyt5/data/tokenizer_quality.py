@@ -5,6 +5,7 @@ import numpy as np
 from manyt5.data.encoding import Encoder
 from manyt5.data.shards import Shards
 from manyt5.recipe.vocabulary import UNKNOWN_ID
+from manyt5.stages.tokenizer import TokenizerQuality
 
 _POOR_BYTE_FALLBACK_RATE = 0.05
 _POOR_BYTES_PER_TOKEN = 2.0
@@ -22,32 +23,32 @@ def characters_per_stored_token(encoder: Encoder, shards: Shards) -> float:
     return characters / tokens
 
 
-def measure_quality(encoder: Encoder, documents: list[bytes]) -> dict[str, float]:
+def measure_quality(encoder: Encoder, documents: list[bytes]) -> TokenizerQuality:
     ids = encoder.encode(documents)
     tokens = max(1, len(ids) - len(documents))
     first_byte = encoder.processor.piece_to_id("<0x00>")
     is_byte = (ids >= first_byte) & (ids < first_byte + 256) & (first_byte != UNKNOWN_ID)
-    return {
-        "characters_per_token": sum(len(document.decode()) for document in documents) / tokens,
-        "bytes_per_token": sum(map(len, documents)) / tokens,
-        "byte_fallback_rate": int(is_byte.sum()) / tokens,
-        "unknown_rate": int(np.count_nonzero(ids == UNKNOWN_ID)) / tokens,
-    }
+    return TokenizerQuality(
+        characters_per_token=sum(len(document.decode()) for document in documents) / tokens,
+        bytes_per_token=sum(map(len, documents)) / tokens,
+        byte_fallback_rate=int(is_byte.sum()) / tokens,
+        unknown_rate=int(np.count_nonzero(ids == UNKNOWN_ID)) / tokens,
+    )
 
 
-def quality_warnings(language: str, quality: dict[str, float]) -> list[str]:
-    if quality["unknown_rate"]:
+def quality_warnings(language: str, quality: TokenizerQuality) -> list[str]:
+    if quality.unknown_rate:
         return [
-            f"{language} loses text: {quality['unknown_rate']:.2%} of its tokens are <unk>, since "
+            f"{language} loses text: {quality.unknown_rate:.2%} of its tokens are <unk>, since "
             "the given tokenizer has no byte fallback; choose one that covers its script"
         ]
     if (
-        quality["byte_fallback_rate"] <= _POOR_BYTE_FALLBACK_RATE
-        and quality["bytes_per_token"] >= _POOR_BYTES_PER_TOKEN
+        quality.byte_fallback_rate <= _POOR_BYTE_FALLBACK_RATE
+        and quality.bytes_per_token >= _POOR_BYTES_PER_TOKEN
     ):
         return []
     return [
-        f"{language} is tokenized poorly: {quality['characters_per_token']:.2f} characters per "
-        f"token, and {quality['byte_fallback_rate']:.1%} of tokens are bytes; raise vocab_size "
+        f"{language} is tokenized poorly: {quality.characters_per_token:.2f} characters per "
+        f"token, and {quality.byte_fallback_rate:.1%} of tokens are bytes; raise vocab_size "
         "or tokenizer_sample_characters"
     ]

@@ -9,16 +9,18 @@ from functools import partial
 
 import numpy as np
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import read_json, write_json
-from manyt5.campaign.paths import PROGRESS, TOKENIZER_MODEL
-from manyt5.campaign.progress import Progress
-from manyt5.campaign.records import Outcome, finished_manifest
-from manyt5.campaign.specs import TokenizeSpec
 from manyt5.data.encoding import Encoder, Tokens
 from manyt5.data.parallel import ordered_map
 from manyt5.data.shards import Shards
 from manyt5.data.token_store import TOKENS_PER_FILE, TokenWriter, store_files
+from manyt5.files.errors import UserError
+from manyt5.files.progress import Progress
+from manyt5.files.storage import read_json, write_json
+from manyt5.results.paths import PROGRESS, TOKENIZER_MODEL
+from manyt5.results.records import Outcome, finished_manifest
+from manyt5.stages.shard import ShardManifest
+from manyt5.stages.tokenize import TokenizeManifest, TokenizeSpec
+from manyt5.stages.tokenizer import TokenizerManifest
 
 _CHARACTERS_PER_TASK = 2**19
 _SAVE_EVERY_SECONDS = 30.0
@@ -34,12 +36,14 @@ class _Position:
 
 
 def tokenize(spec: TokenizeSpec, cores: int) -> Outcome:
-    text = finished_manifest(spec.results.text(spec.language), spec.text_fingerprint)
+    text = finished_manifest(ShardManifest, spec.results.text(spec.language), spec.text_fingerprint)
     tokenizer_folder = spec.results.tokenizer(spec.model)
-    shares = finished_manifest(tokenizer_folder, spec.tokenizer_fingerprint)["shares"]
+    shares = finished_manifest(
+        TokenizerManifest, tokenizer_folder, spec.tokenizer_fingerprint
+    ).shares
     encoder = Encoder((tokenizer_folder / TOKENIZER_MODEL).read_bytes())
     # Training shuffles within windows, so the run's last window must be whole.
-    window_tokens = min(_MAX_WINDOW_TOKENS, text["characters_train"] // 16)
+    window_tokens = min(_MAX_WINDOW_TOKENS, text.characters_train // 16)
     wanted = math.inf
     if spec.run_tokens is not None:
         wanted = shares[spec.language] * spec.run_tokens + window_tokens + 4 * spec.raw_length
@@ -59,19 +63,18 @@ def tokenize(spec: TokenizeSpec, cores: int) -> Outcome:
     characters = int(shards.index["characters"][: position.blocks].sum())
     return Outcome(
         summary=f"{position.tokens:,} tokens",
-        facts={
-            "tokens_train": position.tokens,
-            "tokens_validation": validation.tokens,
-            "all_text_read": position.blocks == len(shards.index),
-            # Counted if all the text was read, and scaled up from the prefix if not.
-            "tokens_in_text": position.tokens * text["characters_train"] // characters,
-            "characters_read": characters,
-            "run_tokens": spec.run_tokens,
-            "raw_length": spec.raw_length,
-            "dtype": encoder.dtype.str,
-            "tokens_per_file": TOKENS_PER_FILE,
-            "window_tokens": window_tokens,
-        },
+        manifest=TokenizeManifest(
+            tokens_train=position.tokens,
+            tokens_validation=validation.tokens,
+            all_text_read=position.blocks == len(shards.index),
+            tokens_in_text=position.tokens * text.characters_train // characters,
+            characters_read=characters,
+            run_tokens=spec.run_tokens,
+            raw_length=spec.raw_length,
+            dtype=encoder.dtype.str,
+            tokens_per_file=TOKENS_PER_FILE,
+            window_tokens=window_tokens,
+        ),
         outputs=[
             *store_files(spec.folder, "train", position.tokens, TOKENS_PER_FILE),
             *store_files(spec.folder, "validation", validation.tokens, TOKENS_PER_FILE),

@@ -7,10 +7,10 @@ from pathlib import Path
 import zstandard
 
 from manyt5.campaign.assets import create_campaign
-from manyt5.campaign.config import CONFIG_FILE
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.table import TABLE_FILE
 from manyt5.demo.grammars import GRAMMARS, Grammar
+from manyt5.files.storage import write_atomically
+from manyt5.settings.config import CONFIG_FILE
+from manyt5.settings.table import TABLE_FILE
 
 _DOCUMENTS, _MINIMAL_PAIRS = 4_000, 200
 _CONFIG = """\

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.paths import Results
 from manyt5.demo.campaign import write_demo_campaign
 from manyt5.demo.grammars import GRAMMARS, Grammar
+from manyt5.files.errors import UserError
 from manyt5.recipe.vocabulary import sentinel_piece
+from manyt5.results.paths import Results
 
 _BLANKS_TRIED = 50
 _BLANKS_SHOWN = 3

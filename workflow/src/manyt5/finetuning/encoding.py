@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from manyt5.campaign.later_settings import TuningSettings
+from manyt5.settings.finetuning import TuningSettings
 
 Ids = list[int]
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.tasks import Pair
 from manyt5.data.corruption import Batch
+from manyt5.files.storage import write_atomically
 from manyt5.finetuning.encoding import PairEncoder
 from manyt5.recipe.vocabulary import IGNORED
+from manyt5.sources.tasks import Pair
 
 _PAIRS_AT_A_TIME = 1_000
 _TYPE = np.dtype("<i4")

@@ -1,134 +1,134 @@
-"""The finetune and ner stages: train, and then score the best checkpoint's answers."""
+"""Every fine-tune trains in this way, and then has its best checkpoint's answers scored."""
 
 import gc
 import json
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.checkpoint_folders import CheckpointFolders
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import read_json, write_atomically
-from manyt5.campaign.history import overfitting_warning, read_metrics
-from manyt5.campaign.paths import CHECKPOINTS
-from manyt5.campaign.records import Outcome, finish_started
-from manyt5.campaign.specs import FinetuneSpec
+from torch import Tensor
+
+from manyt5.campaign.finetunes import stock_workload
+from manyt5.files.storage import write_atomically
 from manyt5.finetuning.encoding import PairEncoder, loss_warnings
-from manyt5.finetuning.entities import answer_of, entity_scores, joined
+from manyt5.finetuning.finetuning_data import FinetuningData
 from manyt5.finetuning.generation import answers_to
-from manyt5.finetuning.preparation import MOST_PADDING, REFERENCES, Prepared, prepare, sentences_in
+from manyt5.finetuning.preparation import MOST_PADDING, PreparedExamples, ReadPairs, prepare
 from manyt5.finetuning.stock_model import StockModel, load_stock, load_tokenizer, set_weights
-from manyt5.finetuning.task_course import TaskCourse, fixed_sample
-from manyt5.finetuning.text_scores import text_scores
-from manyt5.recipe.layout import Layout
-from manyt5.training.building import Builder
+from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.history import overfitting_warning, read_metrics
+from manyt5.results.records import Outcome, finish_started
+from manyt5.results.trainings import FinetuneManifest, FinetuneState
+from manyt5.stages.tuning_stage import TuningSpec
+from manyt5.training.attempt import train
+from manyt5.training.building import Builder, checked_builder
 from manyt5.training.checkpoint_files import read_weights
+from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
-from manyt5.training.session import Session, train
+from manyt5.training.start import setup_of
 
-_Answer = Callable[[list[str]], list[str]]
-# The scores by task and then by language or name; and each input with its target and answer.
-_Scored = tuple[dict[str, Any], list[tuple[str, str, str]]]
+# This gives the model's answer to each input.
+Answerer = Callable[[list[str]], list[str]]
 
 
-def finetune(spec: FinetuneSpec, session: Session) -> bool:
-    """False if it stopped on request."""
-    ranks, settings = session.ranks, spec.settings
-    prepared = ranks.on_first(partial(prepare, spec))
-    settled, store = prepared.settled, prepared.store("train")
-    warnings = list(settled["warnings"])
-    if settled["padding_share"] >= MOST_PADDING:
-        warnings.append(
-            f"{settled['padding_share']:.0%} of the positions are padding; set "
-            "sequences_per_device to auto"
-        )
+@dataclass(frozen=True)
+class ScoredAnswers:
+    # By task and then by language or name, as in scores.json.
+    scores: dict[str, dict[str, Any]]
+    # Each input, with its target and the model's answer.
+    rows: list[tuple[str, str, str]]
+    # True if no warning has told yet of what the inputs lose as they are tokenized.
+    is_test_split: bool = False
+
+
+def finetune(
+    spec: TuningSpec,
+    context: RankContext,
+    read_pairs: ReadPairs,
+    score: Callable[[PreparedExamples, Answerer], ScoredAnswers],
+) -> bool:
+    """Gives False if it stopped on request."""
+    ranks, settings = context.ranks, spec.settings
+    state, examples = ranks.on_first(partial(prepare, spec, read_pairs))
+    warnings = [*state.warnings, *_padding_warnings(state.padding_share)]
     for warning in warnings:
-        session.warn(warning)
-    builder = session.builder(Layout(**settled["layout"]), prepared.work("mean_lengths"))
-    course = TaskCourse(
-        store,
-        prepared.order(store),
-        prepared.store("validation"),
-        settled["examples"]["validation"],
+        context.warn(warning)
+    work = stock_workload(settings, spec.hardware, state.base_config, *state.mean_lengths)
+    builder = checked_builder(context, state.layout, work, spec.deepspeed_extras)
+    data = FinetuningData(
+        examples.store("train"),
+        examples.order(spec.tasks, state.run, spec.seed),
+        examples.store("validation"),
+        state.examples["validation"],
         settings.validation_sequences,
         builder.layout,
         ranks,
-        prepared.work("mean_lengths").flops_per_token,
+        work.flops_per_token,
     )
 
     def new_engine(_: bool) -> Engine:
-        stock = load_stock(spec.base_folder, builder.dtype, settings.dropout).train()
+        stock = load_stock(state.base_folder, builder.dtype, settings.dropout).train()
         return builder.engine(StockModel(stock, builder.layout.activation_checkpointing), settings)
 
-    if not (facts := train(session, spec, prepared.run, course, new_engine)):
+    if not (trained := train(context, setup_of(spec), state.run, data, new_engine)):
         return False
     gc.collect()
-    facts |= {key: settled[key] for key in ("examples", "truncation", "padding_share")}
-    facts["best_step"] = facts["best_step"] or facts["steps"]
-    encoder = PairEncoder(load_tokenizer(spec.base_folder), settled["is_causal"], settings)
-    answer = _answerer(prepared, builder, encoder, facts["best_step"])
-    facts["scores"], rows = (_score_entities if spec.language else _score_tasks)(spec, answer)
-    if spec.language:
+    step = trained.best_step = trained.best_step or trained.steps
+    encoder = PairEncoder(load_tokenizer(state.base_folder), state.is_causal, settings)
+    read_best = partial(read_weights, CheckpointFolders(spec.folder), step)
+    scored = score(examples, _answerer(state, builder, encoder, read_best))
+    if scored.is_test_split:
         warnings += loss_warnings("test", encoder.counts)
-    ranks.on_first(partial(_finish, spec, facts, rows, warnings))
-    session.say(f"step {facts['best_step']:,} scores {json.dumps(facts['scores'])}")
+    manifest = FinetuneManifest(
+        **dict(trained),
+        examples=state.examples,
+        truncation=state.truncation,
+        padding_share=state.padding_share,
+        scores=scored.scores,
+    )
+    ranks.on_first(partial(_finish, spec.folder, manifest, scored.rows, warnings))
+    context.say(f"step {step:,} scores {json.dumps(scored.scores)}")
     return True
 
 
-def _answerer(prepared: Prepared, builder: Builder, encoder: PairEncoder, step: int) -> _Answer:
-    spec, ranks = prepared.spec, builder.ranks
-    # Twice the longest target that it has seen; a model that never ends costs no more than that.
-    most_tokens = min(spec.settings.target_length, 2 * prepared.settled["longest"][1])
+def _padding_warnings(share: float) -> list[str]:
+    warning = f"{share:.0%} of the positions are padding; set sequences_per_device to auto"
+    return [warning] if share >= MOST_PADDING else []
+
+
+def _answerer(
+    state: FinetuneState,
+    builder: Builder,
+    encoder: PairEncoder,
+    read_best: Callable[[], Mapping[str, Tensor]],
+) -> Answerer:
+    # A model that never ends its answer costs no more than twice the longest target it has seen.
+    most_tokens = min(encoder.settings.target_length, 2 * state.longest[1])
 
     @cache
     def best_model() -> Any:
-        stock = load_stock(spec.base_folder, builder.dtype)
-        set_weights(stock, read_weights(CheckpointFolders(spec.folder), step))
+        stock = load_stock(state.base_folder, builder.dtype)
+        set_weights(stock, read_best())
         builder.heartbeat()
-        return stock.to(ranks.device).eval()
+        return stock.to(builder.ranks.device).eval()
 
     return lambda texts: answers_to(
         encoder.inputs(texts),
         best_model(),
         encoder.tokenizer,
         most_tokens,
-        ranks,
+        builder.ranks,
         builder.heartbeat,
     )
 
 
-def _score_entities(spec: FinetuneSpec, answer: _Answer) -> _Scored:
-    ((language, task),) = spec.tasks.items()
-    if not (sentences := sentences_in(task.test)):
-        raise UserError(f"{task.test[0]} holds no sentences; fetch it again")
-    inputs = [joined(sentence.tokens) for sentence in sentences]
-    answers = answer(inputs)
-    rows = list(zip(inputs, map(answer_of, sentences), answers, strict=True))
-    return {"ner": {language: entity_scores(sentences, answers)}}, rows
-
-
-def _score_tasks(spec: FinetuneSpec, answer: _Answer) -> _Scored:
-    scores, rows = {}, []
-    for name, pairs in (read_json(spec.folder / REFERENCES) or {})["tasks"].items():
-        if chosen := [
-            pairs[n] for n in fixed_sample(len(pairs), spec.settings.generation_examples)
-        ]:
-            inputs, targets = map(list, zip(*chosen, strict=True))
-            answers = answer(inputs)
-            scores[name] = text_scores(targets, answers)
-            rows += list(zip(inputs, targets, answers, strict=True))
-    return {"generation": scores}, rows
-
-
 def _finish(
-    spec: FinetuneSpec, facts: dict[str, Any], rows: list[tuple[str, str, str]], warnings: list[str]
+    folder: Path, manifest: FinetuneManifest, rows: list[tuple[str, str, str]], warnings: list[str]
 ) -> None:
     records = (dict(zip(("input", "target", "answer"), row, strict=True)) for row in rows)
     lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    write_atomically(spec.folder / "answers.jsonl", "".join(lines).encode())
-    warnings = [*warnings, *filter(None, [overfitting_warning(read_metrics(spec.folder))])]
-    finish_started(spec.folder, Outcome("", facts, outputs=[], warnings=warnings))
-    if spec.language:
-        # The score is the result. For a large mixture, these would take terabytes.
-        shutil.rmtree(spec.folder / CHECKPOINTS)
+    write_atomically(folder / "answers.jsonl", "".join(lines).encode())
+    warnings = [*warnings, *filter(None, [overfitting_warning(read_metrics(folder))])]
+    finish_started(folder, Outcome("", manifest, warnings=warnings))

@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-from manyt5.campaign.errors import UserError
+from manyt5.files.errors import UserError
 
 _PREFIX = "stock."
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from manyt5.campaign.history import overfits_after, series
 from manyt5.reporting.charts import Chart, line_chart
+from manyt5.results.history import overfits_after, series
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,23 @@
 """The plan: what each model will read, need and cost, and on what basis that is said."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.hardware import GIB
-from manyt5.campaign.specs import Spec, TrainingSpec
-from manyt5.reporting.figures import Basis, Figure, weakest
-from manyt5.reporting.forecast import Forecast
-from manyt5.reporting.model_forecast import ModelForecast
+from manyt5.forecast.billing import billed_core_hours, billed_per_device_hour
+from manyt5.forecast.estimates import Basis, Estimate, weakest
+from manyt5.forecast.pretraining import ModelForecast
+from manyt5.forecast.resources import time_limit_segments
+from manyt5.forecast.run import FinetuneForecast, RunForecast
+from manyt5.forecast.speed import assumption_text
 from manyt5.reporting.plan_warnings import campaign_warnings, model_warnings
-from manyt5.reporting.resources import time_limit_segments
-from manyt5.reporting.run_forecast import FinetuneForecast, RunForecast
-from manyt5.reporting.speed import assumption_text
 from manyt5.reporting.units import amount_text, bytes_text
+from manyt5.stages.graph import Graph
+from manyt5.stages.stage import AnyStage
+from manyt5.stages.training_stage import AnyTraining, TrainingStage
 
 SUMMED = (
     *("parameters", "steps", "input_tokens", "segments", "device_hours", "billed_gpu_hours"),
@@ -42,84 +45,80 @@ class PendingCost:
         )
 
 
-def pending_cost(specs: Sequence[Spec], forecast: Forecast) -> PendingCost:
-    models = [forecast.training(spec) for spec in specs if isinstance(spec, TrainingSpec)]
+def pending_cost(stages: Sequence[AnyStage], campaign: Campaign) -> PendingCost:
+    site, needs = campaign.config.site, [stage.needs() for stage in stages]
+    models = [stage.forecast for stage in stages if isinstance(stage, TrainingStage)]
     device_hours = sum(model.device_hours * model.share_left for model in models)
     return PendingCost(
-        jobs=len(specs),
+        jobs=len(stages),
         trainings=len(models),
         device_hours=device_hours,
-        billed_gpu_hours=device_hours * forecast.billed_per_device_hour,
-        core_hours=_core_hours(specs, forecast),
-        disk_bytes=sum(forecast.demand(spec).disk_bytes for spec in specs),
+        billed_gpu_hours=device_hours * billed_per_device_hour(site, campaign.hardware),
+        core_hours=billed_core_hours(needs, site),
+        disk_bytes=sum(each.disk_bytes for each in needs),
         basis=weakest(*(model.speed.basis for model in models)),
     )
 
 
-def make_plan(forecast: Forecast) -> dict[str, Any]:
-    """What `manyt5 plan --json` prints."""
-    models = []
-    # Shards count once, towards the first model that reads them.
-    uncounted = dict(forecast.graph.shards)
-    for name, model in forecast.runs.items():
-        languages = model.run.shares if name in forecast.models else []
-        shards = [uncounted.pop(code) for code in languages if code in uncounted]
-        stages = [
-            *shards,
-            *forecast.graph.trained[name].all,
-            forecast.graph.later.evaluations[name],
-        ]
-        specs = [stage.spec for stage in stages]
-        models.append(_model_entry(model, specs, forecast))
+def make_plan(graph: Graph) -> dict[str, Any]:
+    """Gives what `manyt5 plan --json` prints."""
+    campaign, models, counted = graph.campaign, [], set[AnyStage]()
+    trainings = list(map(graph.training_of, campaign.trained_models))
+    for name, training in zip(campaign.trained_models, trainings, strict=True):
+        # Shards count once, towards the first model that reads them.
+        shards = [shard for shard in graph.shards_of(name) if shard not in counted]
+        counted.update(shards)
+        models.append(_model_entry(training, [*shards, *graph.stages_of(name)]))
     total: dict[str, Any] = {key: sum(model[key] for model in models) for key in SUMMED}
     total["basis"] = {key: weakest(*(model["basis"][key] for model in models)) for key in SUMMED}
-    assumes_speed = any(model.speed.basis == "assumed" for model in forecast.runs.values())
-    ner_hours = sum(each.device_hours for each in forecast.ner.values())
-    left = pending_cost(forecast.graph.unfinished, forecast).billed_gpu_hours
+    assumes_speed = any(training.forecast.speed.basis == "assumed" for training in trainings)
+    for_scores = [training for training in graph.trainings if not training.makes_a_model]
+    left = pending_cost(graph.unfinished, campaign).billed_gpu_hours
     return {
-        "site": forecast.campaign.site_name,
+        "site": campaign.site_name,
         "models": models,
         "total": total,
         "ner": {
-            "finetunes": len(forecast.ner),
-            "billed_gpu_hours": ner_hours * forecast.billed_per_device_hour,
+            "finetunes": len(for_scores),
+            "billed_gpu_hours": sum((training.billed_gpu_hours for training in for_scores), 0.0),
         },
-        "assumptions": [assumption_text(forecast.campaign.hardware)] if assumes_speed else [],
-        "warnings": list(campaign_warnings(forecast, left)),
+        "assumptions": [assumption_text(campaign.hardware)] if assumes_speed else [],
+        "warnings": list(campaign_warnings(graph, left)),
     }
 
 
-def _model_entry(model: RunForecast, specs: Sequence[Spec], forecast: Forecast) -> dict[str, Any]:
-    run, layout, site = model.run, model.layout, forecast.site
+def _model_entry(training: AnyTraining, stages: Sequence[AnyStage]) -> dict[str, Any]:
+    model, site = training.forecast, training.site
+    run, layout = model.run, model.layout
     time = weakest(model.tokens_basis, model.speed.basis)
-    billed = model.device_hours * forecast.billed_per_device_hour
-    demands = [forecast.demand(spec) for spec in specs]
+    billed = training.billed_gpu_hours
+    needs = [stage.needs() for stage in stages]
     micro_batch = "given" if model.settings.sequences_per_device else model.layout_basis
-    figures = {
-        "parameters": Figure(model.parameters, model.parameters_basis),
-        "sequences_per_step": Figure(run.sequences_per_step, "given"),
-        "tokens_per_step": Figure(run.sequences_per_step * model.settings.input_length, "given"),
-        "nodes": Figure(model.nodes, "given"),
-        "devices": Figure(layout.devices, "given"),
-        "sequences_per_device": Figure(layout.sequences_per_device, micro_batch),
-        "accumulation_steps": Figure(layout.accumulation_steps, micro_batch),
-        "steps": Figure(run.steps, model.steps_basis),
-        "input_tokens": Figure(model.input_tokens, model.tokens_basis),
-        "memory_gib_per_device": Figure(layout.memory_bytes(model.work) / GIB, "assumed"),
+    estimates = {
+        "parameters": Estimate(model.parameters, model.parameters_basis),
+        "sequences_per_step": Estimate(run.sequences_per_step, "given"),
+        "tokens_per_step": Estimate(run.sequences_per_step * model.settings.input_length, "given"),
+        "nodes": Estimate(model.nodes, "given"),
+        "devices": Estimate(layout.devices, "given"),
+        "sequences_per_device": Estimate(layout.sequences_per_device, micro_batch),
+        "accumulation_steps": Estimate(layout.accumulation_steps, micro_batch),
+        "steps": Estimate(run.steps, model.steps_basis),
+        "input_tokens": Estimate(model.input_tokens, model.tokens_basis),
+        "memory_gib_per_device": Estimate(layout.memory_bytes(model.work) / GIB, "assumed"),
         "tokens_per_second_per_device": model.speed,
-        "wall_hours": Figure(model.wall_hours, time),
-        "segments": Figure(time_limit_segments(model, site), time),
-        "device_hours": Figure(model.device_hours, time),
-        "billed_gpu_hours": Figure(billed, time),
-        "billed_gpu_hours_left": Figure(billed * model.share_left, time),
-        "core_hours": Figure(_core_hours(specs, forecast), "assumed"),
-        "disk_bytes": Figure(round(sum(demand.disk_bytes for demand in demands)), "assumed"),
-        "files": Figure(sum(demand.files for demand in demands), "assumed"),
+        "wall_hours": Estimate(model.wall_hours, time),
+        "segments": Estimate(time_limit_segments(model, site), time),
+        "device_hours": Estimate(model.device_hours, time),
+        "billed_gpu_hours": Estimate(billed, time),
+        "billed_gpu_hours_left": Estimate(billed * model.share_left, time),
+        "core_hours": Estimate(billed_core_hours(needs, site), "assumed"),
+        "disk_bytes": Estimate(round(sum(each.disk_bytes for each in needs)), "assumed"),
+        "files": Estimate(sum(each.files for each in needs), "assumed"),
     }
     return {
         "name": model.name,
-        "title": forecast.campaign.title(model.name),
-        **{key: figure.value for key, figure in figures.items()},
+        "title": training.campaign.title(model.name),
+        **{key: estimate.value for key, estimate in estimates.items()},
         "precision": run.precision,
         "zero_stage": layout.zero_stage,
         "offload": layout.offload,
@@ -128,8 +127,8 @@ def _model_entry(model: RunForecast, specs: Sequence[Spec], forecast: Forecast) 
         "compile": layout.compile,
         "attention": layout.attention,
         **_data_entries(model),
-        "basis": {key: figure.basis for key, figure in figures.items()},
-        "warnings": list(model_warnings(model, forecast)),
+        "basis": {key: estimate.basis for key, estimate in estimates.items()},
+        "warnings": list(model_warnings(training)),
     }
 
 
@@ -159,15 +158,3 @@ def _language_entry(model: ModelForecast, code: str) -> dict[str, Any]:
             "text_tokens": tokens.basis,
         },
     }
-
-
-def _core_hours(specs: Iterable[Spec], forecast: Forecast) -> float:
-    """As the site bills them."""
-    site, hours = forecast.site, 0.0
-    partition = site.partition(site.cpu_partition)
-    for demand in map(forecast.demand, specs):
-        cores = max(
-            demand.cores, math.ceil(demand.memory_gib / (site.billed_gib_per_core or math.inf))
-        )
-        hours += demand.hours * ((partition.whole_nodes and partition.cores_per_node) or cores)
-    return hours

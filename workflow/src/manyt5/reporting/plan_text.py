@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from manyt5.reporting.figures import weakest
+from manyt5.forecast.estimates import weakest
 from manyt5.reporting.tables import terminal_table, tsv_text
 from manyt5.reporting.units import amount_text, bytes_text, count_text
 

@@ -5,25 +5,29 @@ from pathlib import Path
 
 import jinja2
 
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.history import read_metrics
-from manyt5.campaign.progress import duration_text
-from manyt5.campaign.records import fingerprint
-from manyt5.campaign.scores import Score, read_scores
-from manyt5.campaign.specs import RANK_RULES
-from manyt5.campaign.stages import Graph, ModelStages
+from manyt5.files.progress import duration_text
+from manyt5.files.storage import write_atomically
+from manyt5.forecast.billing import billed_per_device_hour
 from manyt5.reporting import charts, units
 from manyt5.reporting.activity import Activity
 from manyt5.reporting.curves import read_curves
-from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.plan import make_plan
 from manyt5.reporting.status import model_statuses
 from manyt5.reporting.tables import tsv_text
+from manyt5.results.history import read_metrics
+from manyt5.results.records import fingerprint
+from manyt5.results.scores import Score, read_scores
+from manyt5.stages.evaluate import EvaluateStage
+from manyt5.stages.graph import Graph
+from manyt5.stages.registry import stage_of_rule
+from manyt5.stages.spec import CpuSpec
+from manyt5.stages.stage import AnyStage
 
 
 def _state_of(graph: Graph) -> str:
-    """Changes when a model is added, removed or scored."""
-    return fingerprint({stage.spec.label: stage.manifest for stage in graph.evaluations})
+    """Gives a fingerprint that changes when a model is added, removed or scored."""
+    scored = graph.of_kind(EvaluateStage)
+    return fingerprint({s.spec.label: s.manifest and s.manifest.to_json() for s in scored})
 
 
 def report_is_current(graph: Graph) -> bool:
@@ -34,25 +38,27 @@ def report_is_current(graph: Graph) -> bool:
         return _state_of(graph).encode() in file.read(1_000)
 
 
-def write_report(forecast: Forecast, activity: Activity) -> Path:
-    campaign, plan = forecast.campaign, make_plan(forecast)
+def write_report(graph: Graph, activity: Activity) -> Path:
+    campaign, plan = graph.campaign, make_plan(graph)
     models = []
-    for entry, status in zip(plan["models"], model_statuses(forecast, activity), strict=True):
-        stages = forecast.graph.trained[status.name]
-        shards = [forecast.graph.shards[code] for code in entry["languages"]]
-        notes = [s.manifest["warnings"] for s in [*shards, *stages.all] if s.manifest]
+    for entry, status in zip(plan["models"], model_statuses(graph, activity), strict=True):
+        name, folder = status.name, graph.training_of(status.name).spec.folder
+        stages: list[AnyStage] = [*graph.shards_of(name), *graph.stages_of(name)]
+        notes = [stage.manifest.warnings for stage in stages if stage.manifest]
         models.append(
             {
                 "plan": entry,
                 "status": status,
-                "curves": read_curves(read_metrics(stages.train.spec.folder), status.steps),
-                "tokenizer": stages.tokenizer.manifest if isinstance(stages, ModelStages) else None,
+                "curves": read_curves(read_metrics(folder), status.steps),
+                "tokenizer": graph.models[name].tokenizer.manifest
+                if name in graph.models
+                else None,
                 "warnings": [*entry["warnings"], *(note for each in notes for note in each)],
             }
         )
     scores = [
         {"model": name, **score._asdict()}
-        for name in forecast.graph.later.evaluations
+        for name in campaign.scored_models
         for score in read_scores(campaign.results.scores(name))
     ]
     table = tsv_text(scores, columns=["model", *Score._fields])
@@ -72,7 +78,7 @@ def write_report(forecast: Forecast, activity: Activity) -> Path:
         "percent": "{:.1%}".format,
     }
     page = environment.get_template("report.html").render(
-        state=_state_of(forecast.graph),
+        state=_state_of(graph),
         folder=Path.cwd().name,
         written_at=time.strftime("%Y-%m-%d %H:%M"),
         plan=plan,
@@ -80,11 +86,11 @@ def write_report(forecast: Forecast, activity: Activity) -> Path:
         scores=[score for score in scores if not score["subset"]],
         language_names={code: each.row.name for code, each in campaign.languages.items()},
         on_cpus=campaign.hardware.accelerator == "cpu",
-        billing=forecast.billed_per_device_hour,
+        billing=billed_per_device_hour(campaign.config.site, campaign.hardware),
         accounted_core_hours=sum(
             job.core_hours or 0
             for (rule, _), job in activity.jobs.items()
-            if rule not in RANK_RULES
+            if (kind := stage_of_rule(rule)) and issubclass(kind.spec_type, CpuSpec)
         ),
         slurm_error=activity.slurm_error,
         chart_size=(charts.WIDTH, charts.HEIGHT),

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from manyt5.campaign.failures import CANCELLED_CAUSE, read_failure
-from manyt5.campaign.history import read_attempts, read_metrics
-from manyt5.campaign.pending import Stage, pending_stages
-from manyt5.campaign.progress import duration_text
-from manyt5.campaign.specs import Spec
+from manyt5.files.progress import duration_text
 from manyt5.reporting.activity import Activity, JobActivity
-from manyt5.reporting.forecast import Forecast
 from manyt5.reporting.tables import terminal_table
 from manyt5.reporting.units import amount_text, count_text
+from manyt5.results.failures import CANCELLED_CAUSE, read_failure
+from manyt5.results.history import read_attempts, read_metrics
+from manyt5.stages.graph import Graph
+from manyt5.stages.spec import Spec
+from manyt5.stages.stage import AnyStage, pending_stages
 
 _METRICS_TAIL_BYTES = 2**16
 _BAD_ENDS = ("FAILED", "GAVE_UP", "EXHAUSTED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "CANCELLED")
@@ -38,20 +38,24 @@ class ModelStatus:
     log: str | None
 
 
-def model_statuses(forecast: Forecast, activity: Activity) -> list[ModelStatus]:
-    return [_model_status(name, forecast, activity) for name in forecast.runs]
+def model_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
+    return [_model_status(name, graph, activity) for name in graph.campaign.trained_models]
 
 
-def baseline_statuses(forecast: Forecast, activity: Activity) -> list[ModelStatus]:
-    """They have stages, and no training."""
-    stages = [forecast.graph.later.evaluations[name] for name in forecast.campaign.config.baselines]
-    return [ModelStatus(name=s.spec.label, **_whereabouts([s], s, activity)) for s in stages]
+def baseline_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
+    """A baseline has stages but no training, so its row has no steps."""
+    stages = {name: graph.stages_of(name) for name in graph.campaign.config.baselines}
+    return [
+        ModelStatus(name=name, **_whereabouts(own, own[-1], activity))
+        for name, own in stages.items()
+    ]
 
 
 def _whereabouts(
-    goals: list[Stage[Spec]], shown_when_done: Stage[Spec], activity: Activity
+    stages: list[AnyStage], shown_when_done: AnyStage, activity: Activity
 ) -> dict[str, Any]:
-    stage = _current_stage(pending_stages(goals), activity)
+    """Gives the fields of a status that say which stage a model is at, and how that goes."""
+    stage = _current_stage(pending_stages(each for each in stages if each.is_goal), activity)
     spec = (stage or shown_when_done).spec
     job, log = activity.of(spec.rule, spec.label), spec.results.log(spec.rule, spec.label)
     failure = _failure(spec, job) if stage else None
@@ -65,23 +69,21 @@ def _whereabouts(
     }
 
 
-def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelStatus:
-    model, stages = forecast.runs[name], forecast.graph.trained[name]
-    goals: list[Stage[Spec]] = [stages.export, forecast.graph.later.evaluations[name]]
-    training = activity.of(stages.train.spec.rule, name)
-    folder = stages.train.spec.folder
+def _model_status(name: str, graph: Graph, activity: Activity) -> ModelStatus:
+    stage = graph.training_of(name)
+    model, training, folder = stage.forecast, activity.of(stage.spec.rule, name), stage.spec.folder
     rows = [row for row in read_metrics(folder, _METRICS_TAIL_BYTES) if "loss" in row]
     attempts = read_attempts(folder)
-    step = model.run.steps if stages.is_trained else rows[-1]["step"] if rows else 0
+    step = model.run.steps if graph.is_trained(name) else rows[-1]["step"] if rows else 0
     speed = next((a.tokens_per_second for a in reversed(attempts) if a.tokens_per_second), None)
     wall_hours = model.input_tokens / speed / 3600 if speed else model.wall_hours
     logged = sum(attempt.devices * attempt.seconds for attempt in attempts) / 3600
-    accounted = (training.node_hours or 0) * forecast.campaign.hardware.devices_per_node
+    accounted = (training.node_hours or 0) * graph.campaign.hardware.devices_per_node
     # Accounting counts whole seconds, and may have forgotten early jobs.
     is_accounted = training.node_hours is not None and accounted >= 0.9 * logged
     return ModelStatus(
         name=name,
-        **_whereabouts(goals, stages.train, activity),
+        **_whereabouts(graph.stages_of(name), stage, activity),
         step=step,
         steps=model.run.steps,
         loss=rows[-1]["loss"] if rows else None,
@@ -94,10 +96,10 @@ def _model_status(name: str, forecast: Forecast, activity: Activity) -> ModelSta
     )
 
 
-def _current_stage(pending: list[Stage[Spec]], activity: Activity) -> Stage[Spec] | None:
+def _current_stage(pending: list[AnyStage], activity: Activity) -> AnyStage | None:
     """A mixture can have many stages under way; one that is failed or held matters most."""
 
-    def urgency(stage: Stage[Spec]) -> tuple[bool, bool, bool]:
+    def urgency(stage: AnyStage) -> tuple[bool, bool, bool]:
         job = activity.of(stage.spec.rule, stage.spec.label)
         return bool(_failure(stage.spec, job)), bool(job.hold), job.is_active
 

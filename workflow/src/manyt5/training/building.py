@@ -1,7 +1,7 @@
 """Builds a model in the way that its layout needs, and puts it under an engine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,17 @@ import deepspeed
 import torch
 from torch import nn
 
-from manyt5.campaign.settings import RecipeSettings, UpdateSettings
+from manyt5.files.errors import UserError
 from manyt5.model import tensor_parallel
 from manyt5.model.initialisation import WeightSource, new_model, weight_scale
 from manyt5.model.t5 import T5
 from manyt5.recipe.layout import Layout
+from manyt5.recipe.memory import Workload
+from manyt5.settings.training import RecipeSettings, UpdateSettings
+from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.groups import parallel_groups
-from manyt5.training.kernels import allow_tf32, compile_blocks
+from manyt5.training.kernels import allow_tf32, compile_blocks, fused_attention_fault
 from manyt5.training.optimisers import new_optimiser
 from manyt5.training.ranks import Ranks
 from manyt5.training.zero import deepspeed_config, overlap_is_safe, whole_shape
@@ -91,3 +94,25 @@ class Builder:
         return deepspeed_config(
             self.layout, is_bf16, settings.gradient_clip, on_gpu, self.deepspeed_extras
         )
+
+
+def checked_builder(
+    context: RankContext, layout: Layout, work: Workload, deepspeed_extras: Mapping[str, Any]
+) -> Builder:
+    """Gives a builder that uses the math kernel if fused attention is wrong on any device."""
+    ranks = context.ranks
+    if ranks.world_size != layout.devices:
+        raise UserError(
+            f"the job has {ranks.world_size} ranks, but was planned for {layout.devices}; "
+            "set `nodes` in the config, and not through Snakemake's resources"
+        )
+    if layout.attention == "fused":
+        own_work = work.per_device(layout.tensor_parallel)
+        faults = ranks.gather(
+            partial(fused_attention_fault, own_work, ranks.device, layout.compile)
+        )
+        if fault := next(filter(None, faults), None):
+            context.warn(f"{fault}; using the math kernel, which is slower")
+            layout = replace(layout, attention="math")
+    precision = "bf16" if work.bytes_per_value == 2 else "fp32"
+    return Builder(layout, precision, ranks, context.heartbeat, deepspeed_extras)

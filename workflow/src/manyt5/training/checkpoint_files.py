@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from manyt5.campaign.checkpoint_folders import CheckpointFolders
-from manyt5.campaign.files import write_atomically
+from manyt5.files.storage import write_atomically
+from manyt5.results.checkpoint_folders import CheckpointFolders
 
 WEIGHT = "weight"
 KINDS = (WEIGHT, "exp_avg", "exp_avg_sq")

@@ -10,10 +10,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, distributed
 
-from manyt5.campaign.checkpoint_folders import PARTIAL, CheckpointFolders
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import read_json, write_json
-from manyt5.campaign.paths import MANIFEST, PROGRESS
+from manyt5.files.errors import UserError
+from manyt5.files.storage import read_json, write_json
+from manyt5.results.checkpoint_folders import PARTIAL, CheckpointFolders
+from manyt5.results.paths import MANIFEST, PROGRESS
 from manyt5.training.checkpoint_files import (
     KINDS,
     divide_into_parts,
@@ -36,7 +36,7 @@ class Checkpoints:
         way_to_start_over: str = "start over",
     ) -> None:
         self.folders = CheckpointFolders(train_folder)
-        self._ranks, self._warn, self._way_to_start_over = ranks, warn, way_to_start_over
+        self._ranks, self._warn, self.way_to_start_over = ranks, warn, way_to_start_over
 
     def save(self, engine: Engine, step: int, validation_loss: float | None) -> None:
         final = self.folders.folder(step)
@@ -54,7 +54,7 @@ class Checkpoints:
                     tensor = engine.whole(name, kind)
                     if owner == self._ranks.rank:
                         held[unfinished / file][name] = tensor.cpu().clone()
-            for written in self._ranks.gather(partial(_write, held, step, self._way_to_start_over)):
+            for written in self._ranks.gather(partial(_write, held, step, self.way_to_start_over)):
                 checksums |= written
         manifest = {
             "step": step,
@@ -84,7 +84,7 @@ class Checkpoints:
         if damaged:
             listed = "; ".join(f"{self.folders.folder(s)}: {why}" for s, why in damaged.items())
             raise UserError(
-                f"every checkpoint is damaged ({listed}); restore one, or {self._way_to_start_over}"
+                f"every checkpoint is damaged ({listed}); restore one, or {self.way_to_start_over}"
             )
         return None
 

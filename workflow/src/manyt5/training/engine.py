@@ -78,6 +78,11 @@ class Engine:
         return torch.stack(sums).sum(0)
 
     @property
+    def parameters(self) -> int:
+        """Gives the number of weights in the whole model."""
+        return sum(size.numel() for size in self.sizes.values())
+
+    @property
     def update_was_applied(self) -> bool:
         return bool(self._engine.was_step_applied())
 

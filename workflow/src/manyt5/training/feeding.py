@@ -3,11 +3,30 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Protocol
 
 import torch
 
 from manyt5.data.corruption import Batch
-from manyt5.training.engine import MicroBatch
+from manyt5.training.engine import Engine, MicroBatch
+
+
+class TrainingData(Protocol):
+    """The trainer reads its examples through this, be they text or a fine-tune's tasks."""
+
+    flops_per_token: float
+
+    def micro_batches(self, step: int) -> list[Batch]:
+        """Gives this rank's micro-batches, which depend on the step alone."""
+
+    def targets_in(self, step: int) -> float:
+        """Gives the number of target tokens, by which the step's summed loss is divided."""
+
+    def input_tokens_until(self, step: int) -> int:
+        """Gives the input tokens of all ranks, up to and including a step."""
+
+    def validate(self, engine: Engine) -> dict[str, Any]:
+        """Gives `validation_loss` and whatever else is logged with it, or nothing."""
 
 
 def _staged(batch: Batch, device: torch.device) -> MicroBatch:

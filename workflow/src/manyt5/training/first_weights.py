@@ -8,11 +8,11 @@ import safetensors
 import torch
 from torch import Tensor
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.pretrained import WEIGHT_FILES
+from manyt5.files.errors import UserError
 from manyt5.model.initialisation import WeightSource
 from manyt5.model.t5 import T5
 from manyt5.recipe.shapes import Shape
+from manyt5.sources.pretrained import WEIGHT_FILES
 
 # Libraries differ in which name of a tied tensor they save.
 _OTHER_NAMES = {"shared.weight": ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]}

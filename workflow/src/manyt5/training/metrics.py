@@ -9,9 +9,9 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.history import read_metrics
-from manyt5.campaign.paths import METRICS
+from manyt5.files.storage import write_atomically
+from manyt5.results.history import read_metrics
+from manyt5.results.paths import METRICS
 
 
 class MetricsWriter:

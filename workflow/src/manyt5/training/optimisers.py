@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from manyt5.campaign.settings import UpdateSettings
+from manyt5.settings.training import UpdateSettings
 
 # From a group's values as this rank holds them: whole matrices, each with the part of it that
 # this rank holds and where that lies.

@@ -1,29 +1,32 @@
-"""The train stage."""
+"""The train stage's work takes its spec apart, and gives each part only what it needs."""
 
 from functools import partial
 
-from manyt5.campaign.records import Outcome, finish_started
-from manyt5.campaign.runs import workload
-from manyt5.campaign.specs import TrainSpec
 from manyt5.data.batches import Examples
 from manyt5.model.initialisation import random_weights
+from manyt5.results.records import Outcome, finish_started
+from manyt5.stages.train import TrainSpec
+from manyt5.training.attempt import train
+from manyt5.training.building import checked_builder
+from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.first_weights import saved_weights
-from manyt5.training.session import Session, train
-from manyt5.training.start import settle_run
-from manyt5.training.text_course import TextCourse
+from manyt5.training.pretraining_data import PretrainingData
+from manyt5.training.start import setup_of, start_pretraining
 
 
-def pretrain(spec: TrainSpec, session: Session) -> bool:
-    """False if it stopped on request."""
-    ranks, settings = session.ranks, spec.settings
-    start = ranks.on_first(partial(settle_run, spec))
-    run, work = start.run, workload(settings, start.run.vocab_size, start.run.precision)
-    builder = session.builder(start.layout, work)
-    examples = Examples(start.stores, run.shares, settings.objectives, start.pieces, spec.seed)
-    course = TextCourse(
-        examples, settings, start.layout, ranks, start.first_sentinel, work.flops_per_token
+def pretrain(spec: TrainSpec, context: RankContext) -> bool:
+    """Gives False if it stopped on request."""
+    ranks, settings = context.ranks, spec.settings
+    start = ranks.on_first(partial(start_pretraining, spec))
+    run, layout, work = start.run, start.layout, start.work
+    builder = checked_builder(context, layout, work, spec.deepspeed_extras)
+    pieces, first_sentinel = (
+        start.tokenizer.pieces,
+        start.tokenizer.pieces - start.tokenizer.sentinels,
     )
+    examples = Examples(start.stores, run.shares, settings.objectives, pieces, spec.seed)
+    data = PretrainingData(examples, settings, layout, ranks, first_sentinel, work.flops_per_token)
 
     def new_engine(is_resuming: bool) -> Engine:
         weights = random_weights(settings.model, spec.seed)
@@ -31,8 +34,7 @@ def pretrain(spec: TrainSpec, session: Session) -> bool:
             weights = saved_weights(spec.first_weights)
         return builder.t5_engine(settings, run.vocab_size, weights, start.weight_scales)
 
-    facts = train(session, spec, run, course, new_engine)
-    if facts:
+    if manifest := train(context, setup_of(spec), run, data, new_engine):
         # No outputs are listed: a finished training stays finished, whatever is purged.
-        ranks.on_first(partial(finish_started, spec.folder, Outcome("", facts, outputs=[])))
-    return facts is not None
+        ranks.on_first(partial(finish_started, spec.folder, Outcome("", manifest)))
+    return manifest is not None

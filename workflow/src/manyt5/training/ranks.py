@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from manyt5.campaign.errors import UserError
 from manyt5.campaign.hardware import usable_cores
-from manyt5.campaign.site import Accelerator
+from manyt5.files.errors import UserError
 from manyt5.recipe import RecipeError
+from manyt5.settings.site import Accelerator
 
 _T = TypeVar("_T")
 # The watchdog outside the ranks decides when one hangs; it also writes their stack traces.

@@ -1,79 +1,82 @@
-"""Settles a run at its first start, and finds it again at every later one."""
+"""This module reads a training's spec as the job starts, and records what is decided then."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.checkpoint_folders import CheckpointFolders
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.layouts import kept_layout, layout_request, resolve_layout
-from manyt5.campaign.paths import TOKENIZER_MODEL
-from manyt5.campaign.pilots import read_pilot
-from manyt5.campaign.records import Record, finished_manifest
-from manyt5.campaign.runs import Run, resolve_run, workload
-from manyt5.campaign.specs import TrainingSpec, TrainSpec
-from manyt5.recipe.layout import Layout
+from manyt5.campaign.layouts import layout_request
+from manyt5.campaign.resolution import ResolvedRun, TokenizedText, resolve_pretraining
+from manyt5.files.errors import UserError
+from manyt5.files.storage import write_atomically
+from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.paths import TOKENIZER_MODEL
+from manyt5.results.pilots import read_pilot
+from manyt5.results.records import Record, finished_manifest
+from manyt5.results.trainings import PretrainingRecord, PretrainingState
+from manyt5.stages.tokenize import TokenizeManifest
+from manyt5.stages.tokenizer import TokenizerManifest
+from manyt5.stages.train import TrainSpec
+from manyt5.stages.training_stage import TrainingSpec
+from manyt5.training.context import SiteProof, TrainingSetup
 from manyt5.training.first_weights import weight_scales
 
 
 @dataclass(frozen=True)
-class Start:
-    run: Run
-    layout: Layout
-    stores: dict[str, tuple[Path, dict[str, Any]]]
-    pieces: int
-    first_sentinel: int
+class PretrainingStart(ResolvedRun):
+    # Each language's token folder, with its manifest.
+    stores: dict[str, tuple[Path, TokenizeManifest]]
+    tokenizer: TokenizerManifest
     weight_scales: dict[str, float] | None
 
 
-def settle_run(spec: TrainSpec) -> Start:
-    record, settings = spec.own_record(), spec.settings
-    tokenizer_folder = spec.results.tokenizer(spec.model)
-    tokenizer = finished_manifest(tokenizer_folder, spec.tokenizer_fingerprint)
+def setup_of(spec: TrainingSpec) -> TrainingSetup:
+    return TrainingSetup(
+        folder=spec.folder,
+        settings=spec.settings,
+        seed=spec.seed,
+        hardware=spec.hardware,
+        site_name=spec.site_name,
+        way_to_start_over=spec.way_to_start_over,
+        proof=SiteProof(spec.proof_file, spec.model) if spec.proof_file else None,
+    )
+
+
+def start_pretraining(spec: TrainSpec) -> PretrainingStart:
+    """Fixes the run at its first start, and finds it again at every later one."""
+    record, settings, results = spec.own_record(), spec.settings, spec.results
+    tokenizer_folder = results.tokenizer(spec.model)
+    tokenizer = finished_manifest(TokenizerManifest, tokenizer_folder, spec.tokenizer_fingerprint)
     stores = {}
     for language, fingerprint in spec.token_fingerprints.items():
-        folder = spec.results.tokens(spec.model, language)
-        stores[language] = (folder, finished_manifest(folder, fingerprint))
-
-    if not any(manifest["tokens_validation"] for _, manifest in stores.values()):
+        folder = results.tokens(spec.model, language)
+        stores[language] = (folder, finished_manifest(TokenizeManifest, folder, fingerprint))
+    if not any(manifest.tokens_validation for _, manifest in stores.values()):
         raise UserError(f"no language of {spec.model} has two documents; give it more text")
-    if record is None:
-        text_tokens = {code: manifest["tokens_in_text"] for code, (_, manifest) in stores.items()}
-        run = resolve_run(
-            spec.settings,
-            spec.hardware,
-            tokenizer["vocab_size"],
-            tokenizer["shares"],
-            sum(text_tokens.values()),
+
+    tokens = {code: manifest.tokens_in_text for code, (_, manifest) in stores.items()}
+    state = record.state if isinstance(record, PretrainingRecord) else None
+    resolved = resolve_pretraining(
+        settings,
+        spec.hardware,
+        state or TokenizedText(tokenizer.vocab_size, tokenizer.shares, tokens),
+        max(CheckpointFolders(spec.folder).steps(), default=0),
+        read_pilot(spec.pilot_folder),
+    )
+    choices: dict[str, Any] = {
+        "run": resolved.run,
+        "layout": resolved.layout,
+        "layout_request": layout_request(settings, spec.hardware),
+    }
+    if state is None:
+        state = PretrainingState(
+            **choices, text_tokens=tokens, built_in_defaults=spec.built_in_defaults
         )
-        settled = {
-            "run": run.model_dump(),
-            "text_tokens": text_tokens,
-            "built_in_defaults": spec.built_in_defaults,
-        }
         if spec.first_weights:
-            settled["scales"] = weight_scales(spec.first_weights, settings.model, run.vocab_size)
-        record = Record(identity=spec.identity, settled=settled)
+            state.scales = weight_scales(spec.first_weights, settings.model, state.run.vocab_size)
         # The weights mean nothing without it, so it must outlive a purge of the other stages.
         model = (tokenizer_folder / TOKENIZER_MODEL).read_bytes()
         write_atomically(spec.folder / TOKENIZER_MODEL, model)
-    steps_saved = max(CheckpointFolders(spec.folder).steps(), default=0)
-    run = Run.model_validate(record.settled["run"]).extended_to(
-        settings.extend_to_steps, steps_saved
+    Record(identity=spec.identity, state=state.model_copy(update=choices)).reopen(spec.folder)
+    return PretrainingStart(
+        resolved.run, resolved.layout, resolved.work, stores, tokenizer, state.scales
     )
-    work = workload(settings, run.vocab_size, run.precision)
-    layout = kept_layout(settings, spec.hardware, record.settled) or resolve_layout(
-        settings, spec.hardware, work, read_pilot(spec.pilot_folder)
-    )
-    keep_choices(record, spec, run, layout)
-    pieces = tokenizer["pieces"]
-    return Start(
-        run, layout, stores, pieces, pieces - tokenizer["sentinels"], record.settled.get("scales")
-    )
-
-
-def keep_choices(record: Record, spec: TrainingSpec, run: Run, layout: Layout) -> None:
-    record.settled["run"], record.settled["layout"] = run.model_dump(), asdict(layout)
-    record.settled["layout_request"] = layout_request(spec.settings, spec.hardware)
-    record.reopen(spec.folder)

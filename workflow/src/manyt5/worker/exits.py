@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.failures import note_failure
-from manyt5.campaign.specs import AnySpec
+from manyt5.files.errors import UserError
 from manyt5.recipe import RecipeError
+from manyt5.results.failures import note_failure
+from manyt5.stages.spec import Spec
 
 CRASHED = 1
 STOPPED = 75
@@ -19,15 +19,15 @@ GAVE_UP = 78
 OUT_OF_MEMORY = 137
 
 
-def fail(spec: AnySpec, code: int, cause: str, replace_note: bool = True) -> int:
+def fail(spec: Spec, code: int, cause: str, replace_note: bool = True) -> int:
     with suppress(OSError):
-        print(f"{spec.rule} {spec.label}: error: {cause}", file=sys.stderr, flush=True)
+        print(f"{spec.title}: error: {cause}", file=sys.stderr, flush=True)
     with suppress(OSError):
         note_failure(spec.folder, cause, replace=replace_note)
     return code
 
 
-def exit_code_of(spec: AnySpec, work: Callable[[], int]) -> int:
+def exit_code_of(spec: Spec, work: Callable[[], int]) -> int:
     try:
         return work()
     except (UserError, RecipeError) as error:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from manyt5.campaign.failures import clear_failure
-from manyt5.campaign.files import try_lock
-from manyt5.campaign.paths import LOCK
-from manyt5.campaign.progress import say
-from manyt5.campaign.specs import AnySpec
+from manyt5.files.progress import say
+from manyt5.files.storage import try_lock
+from manyt5.results.failures import clear_failure
+from manyt5.results.paths import LOCK
+from manyt5.stages.spec import Spec
 
 
 @contextmanager
@@ -25,16 +25,14 @@ def _locked(path: Path, waiting_line: str) -> Iterator[None]:
 
 
 @contextmanager
-def stage_lock(spec: AnySpec) -> Iterator[None]:
+def stage_lock(spec: Spec) -> Iterator[None]:
     """Waits for a job that outlived its controller; on one machine, this is how a run attaches."""
-    with _locked(
-        spec.folder / LOCK, f"{spec.rule} {spec.label}: attached to a job that is still running"
-    ):
+    with _locked(spec.folder / LOCK, f"{spec.title}: attached to a job that is still running"):
         clear_failure(spec.folder)
         yield
 
 
-def local_gpus(spec: AnySpec) -> AbstractContextManager[None]:
+def local_gpus(spec: Spec) -> AbstractContextManager[None]:
     """A new controller does not know that another model's job has outlived the last one."""
     path = spec.results.control / f"gpus-{socket.gethostname()}.lock"
-    return _locked(path, f"{spec.rule} {spec.label}: waiting for the GPUs")
+    return _locked(path, f"{spec.title}: waiting for the GPUs")

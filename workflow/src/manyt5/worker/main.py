@@ -22,17 +22,19 @@ def main() -> int:
     # Work is divided between processes; numpy's own threads would only compete with them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-    from manyt5.campaign.progress import tolerate_any_locale
-    from manyt5.campaign.specs import RankSpec, read_spec
+    from manyt5.files.progress import tolerate_any_locale
+    from manyt5.stages.registry import read_spec
+    from manyt5.stages.spec import CpuSpec, RankSpec
+    from manyt5.worker.cpu_job import run_cpu_stage
     from manyt5.worker.exits import exit_code_of
     from manyt5.worker.rank import run_rank
-    from manyt5.worker.stages import run_cpu_stage
     from manyt5.worker.supervisor import supervise
 
     tolerate_any_locale()
     spec = read_spec(arguments.spec)
-    if not isinstance(spec, RankSpec):
+    if isinstance(spec, CpuSpec):
         return exit_code_of(spec, partial(run_cpu_stage, spec, arguments.cores))
+    assert isinstance(spec, RankSpec)
     if arguments.heartbeat is None:
         return exit_code_of(spec, partial(supervise, spec))
     code = exit_code_of(spec, partial(run_rank, spec, arguments.heartbeat))

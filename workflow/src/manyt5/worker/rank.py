@@ -5,13 +5,12 @@ import os
 import signal
 import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.failures import CANCELLED_CAUSE
-from manyt5.campaign.paths import CANCELLED
-from manyt5.campaign.specs import FinetuneSpec, PilotSpec, RankSpec
+from manyt5.files.errors import UserError
+from manyt5.results.failures import CANCELLED_CAUSE
+from manyt5.results.paths import CANCELLED
+from manyt5.stages.spec import RankSpec
 from manyt5.worker.exits import CRASHED, STOPPED
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
@@ -42,27 +41,13 @@ def run_rank(spec: RankSpec, heartbeat_pipe: int) -> int:
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
     # DeepSpeed reads this as it is imported.
     os.environ["DS_ACCELERATOR"] = "cpu" if spec.hardware.accelerator == "cpu" else "cuda"
+    from manyt5.training.context import RankContext
     from manyt5.training.ranks import join_ranks
 
     ranks = join_ranks(spec.hardware.accelerator, spec.hardware.cores_per_device)
-    from manyt5.training.session import Session
-
-    if _work(spec)(spec, Session(spec, ranks, stop_is_requested, heartbeat, started_at)):
+    context = RankContext(spec.title, ranks, stop_is_requested, heartbeat, started_at)
+    if spec.load_work()(spec, context):
         return 0
     if (spec.folder / CANCELLED).exists():
         raise UserError(CANCELLED_CAUSE)
     return STOPPED
-
-
-def _work(spec: RankSpec) -> Callable[..., bool]:
-    if isinstance(spec, FinetuneSpec):
-        from manyt5.finetuning.job import finetune
-
-        return finetune
-    if isinstance(spec, PilotSpec):
-        from manyt5.training.pilot import pilot
-
-        return pilot
-    from manyt5.training.pretraining import pretrain
-
-    return pretrain

@@ -10,12 +10,12 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.failures import CANCELLED_CAUSE, clear_failure
-from manyt5.campaign.files import read_json
-from manyt5.campaign.paths import CANCELLED, PROGRESS
-from manyt5.campaign.progress import say
-from manyt5.campaign.specs import RankSpec
+from manyt5.files.errors import UserError
+from manyt5.files.progress import say
+from manyt5.files.storage import read_json
+from manyt5.results.failures import CANCELLED_CAUSE, clear_failure
+from manyt5.results.paths import CANCELLED, PROGRESS
+from manyt5.stages.spec import RankSpec
 from manyt5.worker.exits import CRASHED, GAVE_UP, STOPPED, fail
 from manyt5.worker.locks import local_gpus, stage_lock
 from manyt5.worker.rank import STOP_SIGNALS
@@ -48,7 +48,7 @@ class _Supervisor:
 
     def run_all_ranks(self) -> int:
         spec, fruitless_attempts = self._spec, 0
-        title = f"{spec.rule} {spec.label}"
+        title = spec.title
         while True:
             progress = read_json(spec.folder / PROGRESS)
             with tempfile.TemporaryDirectory(prefix="manyt5-") as folder:

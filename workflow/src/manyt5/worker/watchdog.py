@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
-from manyt5.campaign.progress import say
+from manyt5.files.progress import say
 from manyt5.worker.rank import STACK_SIGNAL
 
 _POLL_SECONDS = 0.2

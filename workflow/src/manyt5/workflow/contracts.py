@@ -3,24 +3,25 @@
 from contextlib import suppress
 from functools import partial
 
-from manyt5.campaign.failures import note_failure, read_failure
-from manyt5.campaign.paths import PROGRESS
-from manyt5.campaign.records import Record
-from manyt5.campaign.site import Site
-from manyt5.campaign.specs import RankSpec, Spec
-from manyt5.reporting.resources import Resources
+from manyt5.forecast.resources import Resources
+from manyt5.results.failures import note_failure, read_failure
+from manyt5.results.paths import PROGRESS
+from manyt5.settings.site import Site
+from manyt5.stages.spec import RankSpec, Spec
+from manyt5.stages.stage import AnyStage
 from manyt5.workflow.site_proof import current_proof
 from snakemake_executor_plugin_submitit import Contract
 
 _MEM_MB_WITHOUT_A_KNOWN_LIMIT = 2**20
 
 
-def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
+def contract_for(stage: AnyStage, resources: Resources) -> Contract:
+    spec, site = stage.spec, stage.site
     partition = site.partition(resources.slurm_partition)
     is_training = isinstance(spec, RankSpec)
     max_mem_mb = int(1024 * (partition.memory_gib_per_node or 0)) or _MEM_MB_WITHOUT_A_KNOWN_LIMIT
     is_bound = is_training and _can_use_cpu_masks(site, resources)
-    sbatch_options = {name: value or True for name, value in site.sbatch_options.items()}
+    sbatch_options = sbatch_options_of(site)
     if is_bound and not partition.whole_nodes:
         sbatch_options.setdefault("exclusive", True)
     return Contract(
@@ -32,7 +33,7 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
             spec if isinstance(spec, RankSpec) else site
         ).retries_without_progress,
         restore_outputs=spec.publish_if_finished,
-        objection=partial(_objection, spec),
+        objection=lambda: stage.objection() or read_failure(spec.folder, only_final=True),
         explain_failure=partial(_explain_failure, spec),
         stop_margin_seconds=round(60 * site.stop_margin_within(resources.runtime)),
         max_mem_mb=None if is_training else max_mem_mb,
@@ -44,6 +45,10 @@ def contract_for(spec: Spec, site: Site, resources: Resources) -> Contract:
     )
 
 
+def sbatch_options_of(site: Site) -> dict[str, str | bool]:
+    return {name: value or True for name, value in site.sbatch_options.items()}
+
+
 def _can_use_cpu_masks(site: Site, resources: Resources) -> bool:
     """The masks name cores, so they hold only on a whole node with one rank for each mask.
 
@@ -53,13 +58,6 @@ def _can_use_cpu_masks(site: Site, resources: Resources) -> bool:
     has_all_cores = resources.tasks_per_node * resources.cpus_per_task == partition.cores_per_node
     has_whole_nodes = partition.whole_nodes or has_all_cores
     return has_whole_nodes and len(site.cpu_masks) == resources.tasks_per_node
-
-
-def _objection(spec: Spec) -> str | None:
-    record = Record.read(spec.folder) if spec.rule in ("train", "finetune") else None
-    if record and record.identity != spec.identity:
-        return "it has started meanwhile, with the earlier settings; run again, which names them"
-    return read_failure(spec.folder, only_final=True)
 
 
 def _explain_failure(spec: Spec, how_it_ended: str) -> str:

@@ -1,29 +1,40 @@
-"""One run of the campaign: the checks before its first job, and the summary after its last."""
+"""The controller is one run of the campaign, from its checks to its summary of failures."""
 
+import os
+import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import yaml
+
 from manyt5.campaign.campaign import load_campaign
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.failures import read_failure
-from manyt5.campaign.profiles import remember_profile
-from manyt5.campaign.specs import TrainingSpec
-from manyt5.campaign.stages import Graph
-from manyt5.campaign.yaml_files import Source
-from manyt5.reporting.forecast import Forecast
+from manyt5.files.errors import UserError
+from manyt5.files.storage import write_atomically
+from manyt5.files.text_files import read_text
+from manyt5.files.yaml_files import Source
 from manyt5.reporting.plan import pending_cost
 from manyt5.reporting.plan_warnings import memory_warning
+from manyt5.results.failures import read_failure
+from manyt5.settings.config import CONFIG_FILE
+from manyt5.settings.profiles import remember_profile
+from manyt5.stages.graph import Graph
+from manyt5.stages.stage import AnyStage
+from manyt5.stages.training_stage import TrainingStage
 from manyt5.workflow.controller_lock import ControllerLock
-from manyt5.workflow.jobs import Job
 from manyt5.workflow.known_jobs import cancel_outdated, known_jobs, move_to_set_up
+from manyt5.workflow.made_inputs import answer_question
+from manyt5.workflow.own_jobs import OwnJobs
 from manyt5.workflow.preflight import problems_before_running
 from manyt5.workflow.report_job import ReportJob
 from manyt5.workflow.rules import Rules
+from manyt5.workflow.schedule import Schedule
+from manyt5.workflow.shell import container_script
 from manyt5.workflow.snakemake_internals import SnakemakeRun, logger
 from manyt5.workflow.targets import Targets
+from snakemake_executor_plugin_submitit import describe_other_jobs_with
 
 
 @contextmanager
@@ -35,65 +46,106 @@ def _without_traceback() -> Iterator[None]:
 
 
 class Controller:
+    """The Snakefile makes one, and takes from it all that the rules need."""
+
     def __init__(self, workflow: Any) -> None:
         run = self._run = SnakemakeRun(workflow)
         config_files, command_line = run.config_files, Source("--config", run.config_values)
         with _without_traceback():
-            self._campaign = load_campaign(run.profile, [*config_files, command_line])
-            graph = Graph(self._campaign)
-            graph.refuse_changes_under_trainings()
-            self._forecast = Forecast(graph)
-            self.targets = Targets(graph, run.targets)
-        for warning in self._campaign.warnings:
+            campaign = self._campaign = load_campaign(run.profile, [*config_files, command_line])
+            graph = self._graph = Graph(campaign)
+            if run.is_controller:
+                graph.refuse_changes_under_trainings()
+                graph.with_forecasts()
+            self.targets = Targets(graph, run)
+            run.fill_config(campaign.config.as_json(), _custom_settings())
+        for warning in campaign.warnings if run.is_controller else []:
             logger.warning(f"manyt5: warning: {warning}")
-        self.results = self._campaign.results
-        self.rules = Rules(run, self._forecast)
+        self.results, self._site = campaign.results, campaign.config.site
+        self.models, self.languages = campaign.trained_models, list(campaign.languages)
+        self._container_script = (self.results.control / "in-container.sh").absolute()
+        self.in_container = shlex.join(["bash", str(self._container_script)])
+        self._schedule, self._own_jobs = Schedule(graph, run), OwnJobs(campaign)
+        self.rules = Rules(run, self._schedule, campaign)
         self.report = ReportJob(run, graph, config_files, command_line)
-        self._jobs: list[Job] = []
         self._lock: ControllerLock | None = None
 
+    def welcome_own_rules(self) -> None:
+        """The Snakefile calls this after its last rule. The user's rules come after that."""
+        self._run.end_our_rules(self.rules.descriptions)
+        if self._run.is_controller:
+            waits_for, is_unfinished = self.targets.waits_for, self._own_jobs.is_unfinished
+            self._run.before_building_dag(self._check_with_own_rules, waits_for, is_unfinished)
+            describe_other_jobs_with(self._own_jobs.describe)
+
     def start(self) -> None:
-        """Runs when the DAG is built and before any job, and never in a dry run."""
-        stages = self.rules.scheduled_stages()
-        unfinished = [stage.spec for stage in stages if not stage.manifest]
+        """This runs when the DAG is built and before any job, and never in a dry run."""
+        self._schedule.take_scheduled()
+        jobs = self._schedule.scheduled_jobs
+        unfinished = [stage for stage in self._schedule.known_stages if not stage.manifest]
         with _without_traceback():
             self._refuse_another_executor()
-            if unfinished:
-                # Printed, and not logged, so that --quiet does not hide it.
-                print(f"manyt5: {pending_cost(unfinished, self._forecast)}", file=sys.stderr)
-                if problems := problems_before_running(unfinished, self._forecast):
-                    raise UserError(*problems)
+            self._check(unfinished, waiting=len(jobs) - len(self._schedule.known_stages))
             self._lock = ControllerLock(self.results)
-        for spec in (spec for spec in unfinished if isinstance(spec, TrainingSpec)):
-            if warning := memory_warning(self._forecast.training(spec), self._forecast):
+        for stage in unfinished:
+            if isinstance(stage, TrainingStage) and (warning := memory_warning(stage)):
                 logger.warning(f"manyt5: warning: {warning}")
         earlier_jobs = known_jobs(self.results)
-        cancel_outdated(earlier_jobs, [stage.spec for stage in self._forecast.graph.stages])
-        for moved in move_to_set_up(earlier_jobs, self._forecast.site):
+        cancel_outdated(earlier_jobs, [stage.spec for stage in self._graph.stages])
+        for moved in move_to_set_up(earlier_jobs, self._site):
             logger.info(f"{moved.title}: its job has the site's new set-up from its next start")
         remember_profile(self._campaign.profile)
+        write_atomically(self._container_script, os.fsencode(container_script(self._site)))
         self.report.prepare()
-        self._jobs = [self.rules.job_of(stage) for stage in stages]
-        for job in self._jobs:
+        for job in jobs:
             job.prepare()
+        for own_job in self._run.own_jobs_for_slurm():
+            self._own_jobs.prepare(own_job)
 
     def end(self, has_failed: bool = False) -> None:
         if has_failed:
             # The report's rule waits for every model, but a failure is when it is needed most.
             subprocess.run(self.report.arguments, stdout=subprocess.DEVNULL, check=False)
-        for job in self._jobs:
+        for job in self._schedule.scheduled_jobs:
             spec = job.spec
             if (failure := read_failure(spec.folder)) and not spec.finished_manifest():
-                logger.error(
-                    f"manyt5: {spec.rule} {spec.label} failed: {failure}\n  log: {job.log}"
-                )
+                logger.error(f"manyt5: {spec.title} failed: {failure}\n  log: {job.log}")
         if self._lock:
             self._lock.release()
 
+    def _check_with_own_rules(self) -> None:
+        answer_question(self._graph, self._run)
+        with _without_traceback():
+            self.targets.refuse_unknown_results()
+
+    def _check(self, unfinished: Sequence[AnyStage], waiting: int) -> None:
+        """`waiting` jobs are checked later, when one of the user's rules has made their input."""
+        # These lines are printed, and not logged, so that --quiet does not hide them.
+        if unfinished:
+            print(f"manyt5: {pending_cost(unfinished, self._campaign)}", file=sys.stderr)
+        if waiting:
+            print(
+                f"manyt5: {waiting:,} jobs are checked and held to the budget once your rules "
+                "have made their input",
+                file=sys.stderr,
+            )
+        has_work = unfinished or waiting or self._run.own_jobs_for_slurm()
+        if has_work and (problems := problems_before_running(unfinished, self._campaign)):
+            raise UserError(*problems)
+
     def _refuse_another_executor(self) -> None:
-        scheduler = self._forecast.site.scheduler
+        scheduler = self._site.scheduler
         if self._run.is_local != (scheduler == "local") and not self._run.only_touches:
             raise UserError(
                 f"{self._campaign.profile}/site.yaml has `scheduler: {scheduler}`, which does not "
                 "go with this executor; use the profile's own"
             )
+
+
+def _custom_settings() -> dict[str, Any]:
+    """We do not know their types, so they get YAML's, as in any other Snakemake workflow."""
+    try:
+        return dict((yaml.safe_load(read_text(CONFIG_FILE)) or {}).get("custom") or {})
+    except (yaml.YAMLError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"{CONFIG_FILE}: {cause}; put quotes around the value") from None

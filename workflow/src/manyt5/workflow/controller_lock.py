@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from manyt5.campaign.errors import UserError
-from manyt5.campaign.files import read_json, try_lock, write_json
-from manyt5.campaign.paths import Results
+from manyt5.files.errors import UserError
+from manyt5.files.storage import read_json, try_lock, write_json
+from manyt5.results.paths import Results
 
 _BEAT_SECONDS = 5.0
 _BEATS_AWAITED = 3

@@ -1,17 +1,18 @@
-"""Each pending stage as a job: its spec file, shell line and resources."""
+"""A job is a pending stage together with its spec file, its shell line and its resources."""
 
 import hashlib
 import os
+import shlex
 from functools import cached_property
 from pathlib import Path
 
-from manyt5.campaign.failures import clear_failure
-from manyt5.campaign.files import read_json, write_atomically, write_json
-from manyt5.campaign.paths import CANCELLED, RECORD
-from manyt5.campaign.site import Site
-from manyt5.campaign.specs import FetchSpec, Spec, TrainingSpec
-from manyt5.reporting.forecast import Forecast
-from manyt5.reporting.resources import Resources, resources_of
+from manyt5.files.storage import read_json, write_atomically, write_json
+from manyt5.forecast.resources import Resources
+from manyt5.results.failures import clear_failure, note_failure
+from manyt5.results.paths import CANCELLED, RECORD
+from manyt5.settings.site import Site
+from manyt5.stages.stage import AnyStage
+from manyt5.stages.training_stage import TrainingStage
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
 
@@ -27,13 +28,14 @@ def first_forecast(job_folder: Path) -> float | None:
 
 
 class Job:
-    def __init__(self, spec: Spec, forecast: Forecast, snapshot: Snapshot) -> None:
-        self.spec, self._forecast, self._snapshot = spec, forecast, snapshot
-        self.log = spec.results.log(spec.rule, spec.label)
+    def __init__(self, stage: AnyStage, snapshot: Snapshot) -> None:
+        self.stage, self.spec, self._snapshot = stage, stage.spec, snapshot
+        self.log = self.spec.results.log(self.spec.rule, self.spec.label)
+        self._refusal: str | None = None
 
     @cached_property
     def resources(self) -> Resources:
-        return resources_of(self.spec, self._forecast)
+        return self.stage.resources()
 
     @cached_property
     def _spec_json(self) -> bytes:
@@ -41,23 +43,33 @@ class Job:
 
     @property
     def _spec_file(self) -> Path:
-        """Named by its content, so that a later run never rewrites a queued job's spec."""
+        """It is named by its content, so that a later run never rewrites a queued job's spec."""
         folder = self.spec.results.job_folder(self.spec.rule, self.spec.label)
         return folder / f"spec-{hashlib.sha256(self._spec_json).hexdigest()[:12]}.json"
 
     def shell_line(self, cores: int) -> str:
-        # Fetching runs beside the controller, where there is a network, and in its Python.
-        site = Site() if isinstance(self.spec, FetchSpec) else self._forecast.site
+        if self._refusal:
+            return f"printf '%s\\n' {shlex.quote(self._refusal)} >&2; false"
+        # Beside the controller, a job runs in the controller's own Python.
+        site = Site() if self.stage.runs_beside_controller else self.stage.site
         return worker_line(site, self._snapshot.path, self._spec_file, cores)
 
     def prepare(self) -> None:
-        self._snapshot.write()
-        write_atomically(self._spec_file, self._spec_json)
-        if isinstance(self.spec, TrainingSpec) and not (self.spec.folder / RECORD).exists():
-            hours = self._forecast.training(self.spec).device_hours
-            write_json(self._spec_file.with_name(_FORECAST), {"device_hours": hours})
-        self.log.parent.mkdir(parents=True, exist_ok=True)
+        self.write_files()
         if not os.environ.get(RENEWED_VARIABLE):
             # Running again means trying again.
             clear_failure(self.spec.folder)
             (self.spec.folder / CANCELLED).unlink(missing_ok=True)
+
+    def write_files(self) -> None:
+        self._snapshot.write()
+        write_atomically(self._spec_file, self._spec_json)
+        if isinstance(self.stage, TrainingStage) and not (self.spec.folder / RECORD).exists():
+            hours = self.stage.forecast.device_hours
+            write_json(self._spec_file.with_name(_FORECAST), {"device_hours": hours})
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+
+    def refuse(self, cause: str) -> None:
+        """Makes the job fail without starting its work, while the other jobs go on."""
+        self._refusal = cause
+        note_failure(self.spec.folder, cause, is_final=True)

@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.errors import UserError, suggestion
-from manyt5.campaign.files import read_json, try_lock
-from manyt5.campaign.paths import LOCK, MANIFEST, Results
-from manyt5.campaign.site import Site
-from manyt5.campaign.specs import Spec, read_spec
+from manyt5.files.errors import UserError, suggestion
+from manyt5.files.storage import read_json, try_lock
+from manyt5.results.paths import LOCK, MANIFEST, Results
+from manyt5.settings.site import Site
+from manyt5.stages.registry import read_spec, stage_of_rule
+from manyt5.stages.spec import Spec
+from manyt5.stages.training_stage import TrainingStage
 from manyt5.workflow.shell import with_set_up_of
 from snakemake_executor_plugin_submitit import slurm
 from snakemake_executor_plugin_submitit.ledger import Ledger
@@ -46,6 +48,8 @@ class KnownJob:
     folder: Path
     spec_file: Path
     ledger: Ledger
+    # True for a job of a rule in the user's Snakefile.
+    is_own_rule: bool = False
 
     @property
     def title(self) -> str:
@@ -53,7 +57,8 @@ class KnownJob:
 
     @property
     def saves_when_stopped(self) -> bool:
-        return self.rule in ("train", "finetune", "ner")
+        kind = None if self.is_own_rule else stage_of_rule(self.rule)
+        return kind is not None and issubclass(kind, TrainingStage)
 
     @property
     def is_finished(self) -> bool:
@@ -93,6 +98,7 @@ def known_jobs(results: Results) -> list[KnownJob]:
                 folder=results.root / (spec.get("folder") or _unstated_folder(spec)),
                 spec_file=spec_file,
                 ledger=Ledger.open(folder, f"{rule}-{label}"),
+                is_own_rule=spec.get("is_own_rule", False),
             )
             jobs.append(job)
     return jobs
@@ -142,5 +148,6 @@ def move_to_set_up(jobs: Iterable[KnownJob], site: Site) -> list[KnownJob]:
     if site.scheduler != "slurm":
         return []
     rewrite = partial(with_set_up_of, site)
-    unfinished = (job for job in jobs if job.ledger.open_submission and not job.is_finished)
+    submitted = (job for job in jobs if job.ledger.open_submission and not job.is_own_rule)
+    unfinished = (job for job in submitted if not job.is_finished)
     return [job for job in unfinished if job.ledger.rewrite_shell_line(rewrite)]

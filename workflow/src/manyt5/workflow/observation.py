@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from manyt5.campaign.paths import Results
 from manyt5.reporting.activity import Activity, JobActivity
+from manyt5.results.paths import Results
 from manyt5.workflow.jobs import first_forecast
 from manyt5.workflow.known_jobs import KnownJob, known_jobs
 from snakemake_executor_plugin_submitit import slurm

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.stages import Graph
-from manyt5.campaign.yaml_files import Source
+from manyt5.files.storage import write_atomically
+from manyt5.files.yaml_files import Source
+from manyt5.stages.graph import Graph
 from manyt5.workflow.shell import shown_and_logged
 from manyt5.workflow.snakemake_internals import SnakemakeRun
 from manyt5.workflow.targets import pending_outputs

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from manyt5.campaign.site import Site
+from manyt5.settings.site import Site
 
 OVERLAY_MOUNT = "/user-software"
 
@@ -21,8 +21,7 @@ def _module_steps(site: Site) -> list[str]:
 
 
 def _preparations(site: Site) -> list[str]:
-    # Python, and each Python that a library starts, would else import from the campaign's folder.
-    steps = ["export PYTHONSAFEPATH=1", *_module_steps(site)]
+    steps = _module_steps(site)
     for name, value in site.environment.items():
         steps.append(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
     if site.cache_variables:
@@ -67,13 +66,26 @@ def _predates_no_eval(help_line: str) -> bool:
 def python_line(site: Site, arguments: Sequence[str]) -> str:
     """Runs the site's Python, inside its container if it has one."""
     command = [site.python or ("python" if site.container else sys.executable), *arguments]
-    if site.container:
-        binds = list(site.container_binds)
-        if overlay := overlay_of(site):
-            binds.append(f"{overlay}:{OVERLAY_MOUNT}:image-src=/")
-        options = [word for bind in binds for word in ("--bind", bind)]
-        command = [*_container_command(site), *options, site.container, *command]
-    return " && ".join([*_preparations(site), shlex.join(command)])
+    # Python, and each Python that a library starts, would else import from the campaign's folder.
+    steps = ["export PYTHONSAFEPATH=1", *_preparations(site)]
+    return " && ".join([*steps, shlex.join(_in_container(site, command))])
+
+
+def container_script(site: Site) -> str:
+    """Gives a script that runs its arguments with the site's modules, variables and container."""
+    add_overlay = f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{OVERLAY_MOUNT}" exec "$@"'
+    command = _in_container(site, ["sh", "-c", add_overlay, "sh"] if overlay_of(site) else [])
+    return " && ".join([*_preparations(site), f'exec {shlex.join(command)} "$@"']) + "\n"
+
+
+def _in_container(site: Site, command: Sequence[str]) -> list[str]:
+    if not site.container:
+        return list(command)
+    binds = list(site.container_binds)
+    if overlay := overlay_of(site):
+        binds.append(f"{overlay}:{OVERLAY_MOUNT}:image-src=/")
+    options = [word for bind in binds for word in ("--bind", bind)]
+    return [*_container_command(site), *options, site.container, *command]
 
 
 def worker_line(site: Site, snapshot: Path, spec_file: Path, cores: int) -> str:

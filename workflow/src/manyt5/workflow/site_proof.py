@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from manyt5.campaign.files import read_json, write_json
-from manyt5.campaign.site import Site
+from manyt5.files.storage import read_json, write_json
+from manyt5.settings.site import Site
 from snakemake_executor_plugin_submitit import slurm
 
 # A controller may outlive an update, but listing every node is too dear to do for each job.

@@ -1,24 +1,63 @@
-"""All that we need of Snakemake beyond what its manual promises to a Snakefile.
+"""This module has all that we need of Snakemake beyond what its manual promises to a Snakefile.
 
 No other module touches Snakemake's own objects, and pyproject.toml caps its version because this
 one does. To raise the cap, check this module and run the tests.
 """
 
+import os
+import re
 import sys
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from snakemake.cli import get_argument_parser, get_profile_dir
+from snakemake.dag import PotentialDependency
 from snakemake.logging import logger
+from snakemake.utils import update_config
 
-from manyt5.campaign.profiles import find_profile
+from manyt5.settings.profiles import find_profile
 
-__all__ = ["SnakemakeRun", "logger"]
+__all__ = ["OwnJob", "SnakemakeRun", "logger"]
+
+# Snakemake starts itself again to run a user's rule, and does not pass the profile on.
+_PROFILE_VARIABLE = "MANYT5_CONTROLLER_PROFILE"
+
+
+class OwnJob:
+    """This is a job of one of the rules in the user's Snakefile."""
+
+    def __init__(self, job: Any) -> None:
+        self._job = job
+        self.rule: str = job.name
+        self.wildcards: dict[str, str] = dict(job.wildcards.items())
+        self.outputs = list(map(str, job.output))
+
+    @property
+    def watched_inputs(self) -> list[str]:
+        """Gives the inputs whose change would have Snakemake run the job again."""
+        return [str(file) for file in self._job.input if not file.is_ancient]
+
+    @property
+    def code(self) -> str:
+        """Gives the shell line, or else the rule's code and parameters."""
+        rule = self._job.rule
+        # An object's text may have its address in it, which differs from run to run.
+        params = re.sub(r"0x[0-9a-f]+", "", repr(list(self._job.params)))
+        return str(self._job.shellcmd or [rule.script or rule.run_func_src, params])
+
+    @property
+    def threads(self) -> int:
+        return int(self._job.threads)
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        return dict(self._job.resources.items())
 
 
 class SnakemakeRun:
-    """What the user has asked of this Snakemake process, and the DAG that it builds."""
+    """This is what the user has asked of this Snakemake process, and the DAG that it builds."""
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
@@ -27,14 +66,21 @@ class SnakemakeRun:
         self.targets: list[str] = list(self._arguments.targets)
         self.config_files = list(map(Path, workflow.config_settings.configfiles))
         self.config_values: dict[str, Any] = workflow.config_settings.config
+        # False in the Snakemake that runs one job of a user's rule.
+        self.is_controller = bool(workflow.is_main_process)
+        self._our_rules: set[str] = set()
 
     @cached_property
     def profile(self) -> Path:
         """It cannot come through the profile's `config`, which `--configfile` would replace."""
+        if not self.is_controller:
+            return find_profile(os.environ.get(_PROFILE_VARIABLE))
         names = [name for name in self._arguments.profile or [] if name != "none"]
         folders = [found[0] if (found := get_profile_dir(name)) else Path(name) for name in names]
         with_site = [folder for folder in folders if (folder / "site.yaml").is_file()]
-        return find_profile(str((with_site or folders or ["local"])[-1]))
+        profile = find_profile(str((with_site or folders or ["local"])[-1]))
+        os.environ[_PROFILE_VARIABLE] = str(profile)
+        return profile
 
     @property
     def is_local(self) -> bool:
@@ -44,6 +90,64 @@ class SnakemakeRun:
     def only_touches(self) -> bool:
         return bool(self._workflow.touch)
 
+    def fill_config(self, settings: Mapping[str, Any], custom: dict[str, Any]) -> None:
+        """Sets the Snakefile's `config`. Snakemake has put the overrides of `custom` there."""
+        update_config(custom, self._workflow.config.get("custom") or {})
+        self._workflow.config.update(settings, custom=custom)
+
+    def end_our_rules(self, descriptions: Mapping[str, str]) -> None:
+        """Gives rules their docstrings. Any rule that is defined from now on is the user's."""
+        self._our_rules = {rule.name for rule in self._workflow.rules}
+        for name, description in descriptions.items():
+            self._workflow.get_rule(name).docstring = description
+
+    def before_building_dag(
+        self,
+        check: Callable[[], None],
+        waits_for: Callable[[str], list[str]],
+        is_unfinished: Callable[[OwnJob], bool],
+    ) -> None:
+        """Has three functions called once the user's rules are known.
+
+        `check` is called first. For each input of a user's job that no rule of theirs makes,
+        `waits_for` may name outputs of ours that the job has to wait for in its place. A user's
+        job for which `is_unfinished` holds is run, even if its outputs exist.
+        """
+        prepare_dag = self._workflow._prepare_dag
+
+        def prepare_and_extend(*arguments: Any, **options: Any) -> None:
+            prepare_dag(*arguments, **options)
+            check()
+            dag = self._workflow.dag
+            collect = dag.collect_potential_dependencies
+
+            async def dependencies(job: Any, known_producers: Any) -> AsyncIterator[Any]:
+                is_own = job.name not in self._our_rules
+                if is_own and is_unfinished(OwnJob(job)):
+                    dag.forcefiles.update(job.output)
+                async for found in collect(job, known_producers):
+                    outputs = waits_for(str(found.file)) if is_own and not found.jobs else None
+                    if not outputs:
+                        yield found
+                    for output in outputs or []:
+                        producers = await dag.file2jobs(output)
+                        yield PotentialDependency(producers[0].output[0], producers, False)
+
+            dag.collect_potential_dependencies = dependencies
+
+        self._workflow._prepare_dag = prepare_and_extend
+
+    def is_own_output(self, path: str) -> bool:
+        """Tells whether one of the user's rules can make the file that has exactly this name."""
+        producers = self._workflow.dag.output_index.match_producers(path)
+        return any(rule.name not in self._our_rules for rule in producers)
+
+    @cached_property
+    def own_output_names(self) -> list[str]:
+        """Gives the last part of each output of the user's rules, with any wildcards in it."""
+        rules = (rule for rule in self._workflow.rules if rule.name not in self._our_rules)
+        return sorted({Path(output).name for rule in rules for output in rule.output})
+
     def force(self, output: Path) -> None:
         """Has the job that makes this file run, even though the file exists."""
         self._workflow.dag.forcefiles.add(str(output))
@@ -51,3 +155,12 @@ class SnakemakeRun:
     def scheduled_jobs(self) -> list[tuple[str, Any]]:
         """Gives the rule and the wildcards of each job that is going to run."""
         return [(job.name, job.wildcards) for job in self._workflow.dag.needrun_jobs()]
+
+    def outputs_to_come(self) -> set[str]:
+        """Gives the outputs of the user's jobs that are scheduled and have not finished."""
+        jobs = (job for job in self._workflow.dag.needrun_jobs() if job.name not in self._our_rules)
+        return {str(output) for job in jobs for output in job.output}
+
+    def own_jobs_for_slurm(self) -> list[OwnJob]:
+        jobs = (job for job in self._workflow.dag.needrun_jobs() if not job.is_local)
+        return [OwnJob(job) for job in jobs if job.name not in self._our_rules]

@@ -8,8 +8,8 @@ import io
 import zipfile
 
 from manyt5.campaign.assets import PACKAGE
-from manyt5.campaign.files import write_atomically
-from manyt5.campaign.paths import Results
+from manyt5.files.storage import write_atomically
+from manyt5.results.paths import Results
 
 _LOGIN_NODE_ONLY = ("assets", "cli", "demo", "reporting", "workflow")
 

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from manyt5.campaign.site import Site
+from manyt5.settings.site import Site
 from manyt5.workflow.shell import OVERLAY_MOUNT, overlay_of, python_line
 
 _WORKER_MODULES = [

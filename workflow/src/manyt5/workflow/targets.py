@@ -1,53 +1,90 @@
-"""What each target still waits for."""
+"""This module says what each target, and each result path, still waits for."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from manyt5.campaign.errors import UserError, suggestion
-from manyt5.campaign.pending import Stage
-from manyt5.campaign.specs import Spec
-from manyt5.campaign.stages import Graph
-from manyt5.campaign.table import TABLE_FILE
+from manyt5.files.errors import UserError, suggestion
 from manyt5.reporting.report import report_is_current
+from manyt5.results.paths import Results
+from manyt5.settings.table import TABLE_FILE
+from manyt5.stages.graph import Graph
+from manyt5.stages.stage import AnyStage
+from manyt5.workflow.snakemake_internals import SnakemakeRun
 
 # Snakemake would run a rule with no input every time.
 _NOTHING = [str(TABLE_FILE)]
 
 
-def pending_outputs(stages: Iterable[Stage[Spec]]) -> list[str]:
+def pending_outputs(stages: Iterable[AnyStage]) -> list[str]:
     return [str(stage.output) for stage in stages if stage.is_pending]
 
 
 class Targets:
-    def __init__(self, graph: Graph, asked_for: Sequence[str]) -> None:
-        self._graph, self._results = graph, graph.campaign.results
+    def __init__(self, graph: Graph, run: SnakemakeRun) -> None:
+        self._graph, self._run, self._results = graph, run, graph.campaign.results
+        self._root = self._results.root.resolve()
         self.tokens = pending_outputs(graph.needed_token_stores) or _NOTHING
         self.models = pending_outputs(graph.exports) or _NOTHING
-        self.all = _NOTHING if report_is_current(graph) else [str(self._results.report)]
+        self._report = [] if report_is_current(graph) else [str(self._results.report)]
+        self.all = self._report or _NOTHING
+        self._asked_for = [each for each in run.targets if each not in ("all", "tokens", "models")]
+        # Each becomes a rule of that name, since most result paths are not declared outputs.
         self.paths = {
-            target: outputs or _NOTHING
-            for target in asked_for
-            if target not in ("all", "tokens", "models")
-            if (outputs := self._outputs_behind(target)) is not None
+            target: partial(self._inputs_of_target, target)
+            for target in self._asked_for
+            if self._is_report(target) or self._stages_behind(target) is not None
         }
 
-    def _outputs_behind(self, target: str) -> list[str] | None:
-        """Those of the stage whose folder holds `target`, or of the stages that lie in it."""
-        graph, root, path = self._graph, self._results.root.resolve(), Path(target).resolve()
-        if path in (root, self._results.report.resolve(), self._results.score_table.resolve()):
+    def refuse_unknown_results(self) -> None:
+        """This has to wait for the user's rules, which may also write under the results."""
+        for target in (target for target in self._asked_for if target not in self.paths):
+            path = Path(target).resolve()
+            # For a path at the top of the results, Snakemake's own message is as good.
+            is_in_a_folder = path.is_relative_to(self._root) and path.parent != self._root
+            if is_in_a_folder and not self._run.is_own_output(os.path.normpath(target)):
+                known = (str(stage.spec.folder) for stage in self._graph.stages)
+                raise UserError(
+                    f"{target} is no result of this campaign; {suggestion(target, known)}"
+                )
+
+    def waits_for(self, path: str) -> list[str]:
+        """Gives the declared outputs that stand for a result path, as long as it is unfinished."""
+        if self._is_report(path):
+            return self._report
+        return [
+            str(stage.output) for stage in self._stages_behind(path) or [] if not stage.manifest
+        ]
+
+    def _inputs_of_target(self, target: str, wildcards: Any) -> list[str]:
+        if self._is_report(target):
             return self.all
-        if not path.is_relative_to(root):
+        if self._run.is_own_output(target):
+            return [target]
+        return pending_outputs(self._stages_behind(target) or []) or _NOTHING
+
+    def _is_report(self, target: str) -> bool:
+        names = (self._results.report.name, self._results.score_table.name)
+        return Path(target).resolve() in (self._root, *(self._root / name for name in names))
+
+    @cached_property
+    def _stages_by_folder(self) -> dict[Path, AnyStage]:
+        root = self._results.root
+        return {self._root / s.spec.folder.relative_to(root): s for s in self._graph.stages}
+
+    def _stages_behind(self, target: str) -> list[AnyStage] | None:
+        """Gives the stage whose folder holds `target`, or else the stages that lie in it."""
+        path, results = Path(target).resolve(), Results(self._root)
+        if not path.is_relative_to(self._root):
             return None
-        if path.name == "scores.json":
-            path = root / self._results.evaluation(path.parent.name).relative_to(self._results.root)
-        folders = {s: root / s.spec.folder.relative_to(self._results.root) for s in graph.stages}
-        if holders := [stage for stage, folder in folders.items() if path.is_relative_to(folder)]:
-            return pending_outputs(holders)
-        if within := [stage for stage, folder in folders.items() if folder.is_relative_to(path)]:
-            # A finished model does not need its purged shards and tokens back.
-            wanted = {*graph.goals, *graph.needed_token_stores}
-            return pending_outputs([stage for stage in within if stage in wanted] or within)
-        if path.parent == root:
-            return None  # Another rule's output, or nobody's; Snakemake says which.
-        known = (str(stage.spec.folder) for stage in graph.stages)
-        raise UserError(f"{target} is no result of this campaign; {suggestion(target, known)}")
+        if path == results.scores(path.parent.name):
+            path = results.evaluation(path.parent.name)
+        by_folder = self._stages_by_folder
+        if holder := next(filter(None, map(by_folder.get, [path, *path.parents])), None):
+            return [holder]
+        within = [stage for folder, stage in by_folder.items() if folder.is_relative_to(path)]
+        # A finished model does not need its purged shards and tokens back.
+        wanted = {*self._graph.goals, *self._graph.needed_token_stores} if within else set()
+        return [stage for stage in within if stage in wanted] or within or None

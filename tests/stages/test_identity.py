@@ -1,0 +1,101 @@
+"""Which edits disturb a started training, and which do not."""
+
+import shutil
+from contextlib import chdir
+from dataclasses import replace
+
+import pytest
+
+from manyt5.files.errors import UserError
+from manyt5.results.trainings import read_training
+from manyt5.stages.graph import Graph
+from manyt5.training.start import start_pretraining
+from manyt5.worker.cpu_job import run_cpu_stage
+from support import text
+
+MODEL = "nno_Latn"
+ONLY_TRAINING = [f"train {MODEL}", f"export {MODEL}"]
+
+
+def graph(campaign):
+    with chdir(campaign.folder):
+        return Graph(campaign.load())
+
+
+def start_training(campaign, spec=None):
+    spec = spec or graph(campaign).models[MODEL].train.spec
+    with chdir(campaign.folder):
+        return start_pretraining(spec)
+
+
+@pytest.fixture
+def started(campaign):
+    start_training(campaign.languages(MODEL).run_stages())
+    return campaign
+
+
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [
+        ({"steps": 7}, "steps changed from 6 to 7"),
+        ({"epochs": 1}, "epochs changed from unset to 1.0"),
+        ({"vocab_size": 700}, "vocab_size changed from 600 to 700"),
+        ({"model": "tiny"}, "model changed from .* to tiny"),
+        ({"precision": "bf16"}, "precision changed"),
+        ({"sample_characters": 9_000}, f"sample_characters of {MODEL} changed"),
+        ({"top": {"seed": 2}}, "seed changed from 1 to 2"),
+    ],
+)
+def test_a_change_to_the_recipe_is_named(started, edit, named):
+    with pytest.raises(UserError, match=named):
+        started.configure(**edit).pending()
+
+
+def test_a_file_added_to_the_corpus_is_named(started):
+    text.write(started.corpus(MODEL) / "new.txt", b"more text")
+    with pytest.raises(UserError, match=rf"corpus file new\.txt of {MODEL} was added"):
+        started.pending()
+
+
+def test_layout_cadence_site_and_location_are_free_to_change(started):
+    (started.folder / "corpus").rename(started.folder / "elsewhere")
+    started.configure(site={"account": "other", "devices_per_node": 2}, top={"corpus": "elsewhere"})
+    started.configure(nodes=4, zero_stage=3, log_every_steps=5, checkpoint_every_minutes=1)
+    assert started.pending() == ONLY_TRAINING
+
+
+def test_a_purged_corpus_and_shards_are_not_missed_while_the_tokens_are_there(started):
+    (started.corpus(MODEL) / "5_1.jsonl.zst").unlink()
+    assert started.pending() == ONLY_TRAINING
+    shutil.rmtree(started.folder / "corpus")
+    shutil.rmtree(started.results / "text")
+    assert started.pending() == ONLY_TRAINING
+
+
+def test_a_started_training_keeps_the_defaults_and_choices_of_its_first_start(started):
+    folder = started.results / "models" / MODEL / "train"
+    record = read_training(folder)
+    # As an earlier release with other defaults and another `auto` would have left it.
+    record.identity["z_loss"] = record.state.built_in_defaults["z_loss"] = 0.5
+    record.state.layout = replace(record.state.layout, sequences_per_device=2, accumulation_steps=4)
+    record.write(folder)
+    assert started.pending() == ONLY_TRAINING
+    assert graph(started).models[MODEL].train.spec.settings.z_loss == 0.5
+    assert start_training(started).layout.sequences_per_device == 2
+
+
+def test_a_queued_training_that_starts_late_is_safe_from_a_redone_stage(campaign):
+    campaign.languages(MODEL).run_stages()
+    queued = graph(campaign).models[MODEL].train.spec
+    redo = graph(campaign.configure(vocab_size=500)).models[MODEL].tokenizer.spec
+    start_training(campaign, queued)
+    with chdir(campaign.folder), pytest.raises(UserError, match="belongs to the training"):
+        run_cpu_stage(redo, cores=1)
+
+
+def test_a_queued_training_does_not_start_on_redone_data(campaign):
+    campaign.languages(MODEL).run_stages()
+    queued = graph(campaign).models[MODEL].train.spec
+    campaign.configure(vocab_size=500).run_stages()
+    with pytest.raises(UserError, match="redone after this job was submitted"):
+        start_training(campaign, queued)

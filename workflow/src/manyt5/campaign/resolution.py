@@ -1,0 +1,87 @@
+"""This module decides a training's run and layout. The plan and the job both ask it.
+
+The job records the answer. From then on the record counts, and an `auto` setting keeps its value.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from manyt5.campaign.finetunes import finetune_run, stock_workload
+from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.layouts import layout_request, resolve_layout
+from manyt5.campaign.runs import resolve_run, workload
+from manyt5.recipe.layout import Layout
+from manyt5.recipe.memory import Workload
+from manyt5.results.pilots import Pilot
+from manyt5.results.trainings import (
+    FinetuneState,
+    PretrainingState,
+    Run,
+    TokenizedExamples,
+    TrainingState,
+)
+from manyt5.settings.finetuning import TuningSettings
+from manyt5.settings.training import ModelSettings, TrainingSettings
+from manyt5.sources.tasks import Task
+
+
+@dataclass(frozen=True)
+class TokenizedText:
+    """The plan estimates these facts until the tokenizer and the token stores give them."""
+
+    vocab_size: int
+    shares: Mapping[str, float]
+    tokens: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class ResolvedRun:
+    run: Run
+    layout: Layout
+    work: Workload
+
+
+def resolve_pretraining(
+    settings: ModelSettings,
+    hardware: Hardware,
+    start: TokenizedText | PretrainingState,
+    steps_saved: int,
+    pilot: Pilot | None,
+    is_finished: bool = False,
+) -> ResolvedRun:
+    """`start` is the text at a run's first start, and the recorded state at every later one."""
+    if isinstance(start, TokenizedText):
+        text_tokens = sum(start.tokens.values())
+        run = resolve_run(settings, hardware, start.vocab_size, start.shares, text_tokens)
+        layout = None
+    else:
+        run, layout = start.run, kept_layout(settings, hardware, start, is_finished)
+    run = run.extended_to(settings.extend_to_steps, steps_saved)
+    work = workload(settings, run.vocab_size, run.precision)
+    return ResolvedRun(run, layout or resolve_layout(settings, hardware, work, pilot), work)
+
+
+def resolve_finetuning(
+    settings: TuningSettings,
+    hardware: Hardware,
+    tasks: Mapping[str, Task],
+    start: TokenizedExamples,
+    is_finished: bool = False,
+) -> ResolvedRun:
+    """`start` is a `FinetuneState` at every start but the first. `work` has the longest rows."""
+    work = stock_workload(settings, hardware, start.base_config, *start.longest)
+    if isinstance(start, FinetuneState):
+        run, layout = start.run, kept_layout(settings, hardware, start, is_finished)
+    else:
+        vocab_size = start.base_config.get("vocab_size", 0)
+        run = finetune_run(settings, hardware, vocab_size, tasks, start.examples["train"])
+        layout = None
+    return ResolvedRun(run, layout or resolve_layout(settings, hardware, work), work)
+
+
+def kept_layout(
+    settings: TrainingSettings, hardware: Hardware, state: TrainingState, is_finished: bool = False
+) -> Layout | None:
+    """A started run keeps its layout until the user asks for another, a finished one always."""
+    is_kept = is_finished or state.layout_request == layout_request(settings, hardware)
+    return state.layout if is_kept else None

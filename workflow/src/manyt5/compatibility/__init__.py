@@ -1,0 +1,1 @@
+"""This package keeps programs working that were written for an earlier release."""

@@ -1,0 +1,1 @@
+"""This package scores a finished model on each of the tasks in `tasks/`."""

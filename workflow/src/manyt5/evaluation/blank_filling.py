@@ -1,0 +1,88 @@
+"""How likely a T5 finds the text that is hidden behind its sentinels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from manyt5.files.errors import UserError
+from manyt5.finetuning.stock_model import StockModel, load_stock, load_tokenizer
+from manyt5.recipe.vocabulary import IGNORED, sentinel_piece
+
+_TOKENS_PER_BATCH = 1_024
+# Of tokens, or of characters: the first, and the one after the last.
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    ids: list[int]
+    characters: list[Span]
+    pieces: list[str]
+
+    def tokens_over(self, span: Span) -> Span | None:
+        """A lone space piece before a word goes with the word."""
+        own = [n for n, (a, b) in enumerate(self.characters) if a < span[1] and b > span[0]]
+        if not own:
+            return None
+        return own[0] - (own[0] > 0 and self.pieces[own[0] - 1] == "▁"), own[-1] + 1
+
+
+@dataclass(frozen=True)
+class Blanked:
+    inputs: list[int]
+    targets: list[int]
+
+
+class BlankFiller:
+    def __init__(self, folder: Path) -> None:
+        self._tokenizer, self._model = load_tokenizer(folder), StockModel(load_stock(folder)).eval()
+        self.unknown_id = self._tokenizer.unk_token_id
+        vocabulary, self.sentinels = self._tokenizer.get_vocab(), list[int]()
+        # mT5 has a space before each.
+        prefix = "▁" if f"▁{sentinel_piece(0)}" in vocabulary else ""
+        while (piece := prefix + sentinel_piece(len(self.sentinels))) in vocabulary:
+            self.sentinels.append(vocabulary[piece])
+        is_like_t5 = self._model.stock.config.is_encoder_decoder and self._tokenizer.is_fast
+        if not is_like_t5 or len(self.sentinels) < 2:
+            raise UserError(
+                f"the model in {folder} has no sentinels to fill in; only a model like T5 can be "
+                "a baseline"
+            )
+
+    def tokenize(self, text: str) -> Tokenized:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        encoded = self._tokenizer(text, return_offsets_mapping=True, **options)
+        return Tokenized(encoded["input_ids"], encoded["offset_mapping"], encoded.tokens())
+
+    def blanked(self, ids: list[int], spans: Sequence[Span]) -> Blanked:
+        """As in pre-training, the input ends with a blank. Its sentinel closes the last span."""
+        inputs, targets, position = [], [], 0
+        for sentinel, (start, stop) in zip(self.sentinels, spans, strict=False):
+            inputs += [*ids[position:start], sentinel]
+            targets += [sentinel, *ids[start:stop]]
+            position = stop
+        last = self.sentinels[len(spans)]
+        return Blanked(
+            [*inputs, *ids[position:], last, self._tokenizer.eos_token_id], [*targets, last]
+        )
+
+    @torch.no_grad()
+    def losses(self, examples: Sequence[Blanked]) -> list[float]:
+        """In nats, summed over all targets but the first sentinel, which says nothing."""
+        left = sorted(range(len(examples)), key=lambda index: -len(examples[index].inputs))
+        found: dict[int, float] = {}
+        while left:
+            rows = max(1, _TOKENS_PER_BATCH // len(examples[left[0]].inputs))
+            chosen, left = left[:rows], left[rows:]
+            inputs, targets = (
+                pad_sequence(
+                    [torch.tensor(getattr(examples[n], side)) for n in chosen], True, IGNORED
+                )
+                for side in ("inputs", "targets")
+            )
+            token_losses = self._model(inputs.clamp(min=0), targets, inputs != IGNORED)[1]
+            found.update(zip(chosen, token_losses[:, 1:].sum(1).tolist(), strict=True))
+        return [found[index] for index in range(len(examples))]

@@ -1,0 +1,43 @@
+"""The scores in a model card. The rest of the card stays as the user has left it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from manyt5.evaluation.markdown import as_text, table
+from manyt5.files.storage import write_atomically
+from manyt5.results.scores import Score
+from manyt5.stages.evaluation_task import evaluation_tasks
+
+_BEGIN, _END = "<!-- manyt5 scores -->", "<!-- end of manyt5 scores -->"
+
+
+def put_scores_in_card(card: Path, scores: Sequence[Score]) -> None:
+    titles = {name: task.title for name, task in evaluation_tasks().items()}
+    # A fine-tune scores its own answers.
+    titles["generation"] = "Answers to validation examples"
+    parts = [part for task, title in titles.items() for part in _task_parts(task, title, scores)]
+    if not card.exists() or not parts:
+        return
+    before, _, rest = card.read_text("utf-8").partition(_BEGIN)
+    section = "\n\n".join([before.rstrip(), _BEGIN, "## Scores", *parts, _END])
+    folder_times = card.parent.stat()
+    write_atomically(card, (section + (rest.partition(_END)[2] or "\n")).encode())
+    # Snakemake would else run a user's rule that reads the model's folder once more.
+    with suppress(PermissionError):
+        os.utime(card.parent, ns=(folder_times.st_atime_ns, folder_times.st_mtime_ns))
+
+
+def _task_parts(task: str, title: str, scores: Sequence[Score]) -> list[str]:
+    own = [score for score in scores if score.task == task and not score.subset]
+    values: dict[str, dict[str, str]] = {}
+    for score in (score for score in own if score.value is not None):
+        shown = f"{score.value:,}" if isinstance(score.value, int) else f"{score.value:.3f}"
+        values.setdefault(score.language, {})[score.measure] = shown
+    measures = list(dict.fromkeys(measure for row in values.values() for measure in row))
+    rows = [[as_text(name), *(row.get(m, "") for m in measures)] for name, row in values.items()]
+    parts = [table(["", *map(as_text, measures)], rows)] if rows else []
+    if absent := [as_text(score.language) for score in own if score.value is None]:
+        parts.append(f"No data for {', '.join(absent)}.")
+    return [f"### {title}", *parts] if parts else []

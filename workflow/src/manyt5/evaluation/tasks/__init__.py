@@ -1,0 +1,1 @@
+"""Each module here is one evaluation task, which it names `TASK`."""

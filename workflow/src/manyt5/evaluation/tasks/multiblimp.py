@@ -1,0 +1,136 @@
+"""MultiBLiMP asks whether the model prefers the grammatical word where two sentences differ."""
+
+from __future__ import annotations
+
+import math
+import operator
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from manyt5.files.errors import UserError
+from manyt5.files.record_files import read_records
+from manyt5.recipe.scripts import is_unspaced
+from manyt5.results.records import Identity
+from manyt5.settings.evaluation import EvaluationSettings
+from manyt5.stages.evaluation_task import EvaluationTask, Found, Scores, TaskData
+
+if TYPE_CHECKING:
+    from manyt5.evaluation.blank_filling import Blanked, BlankFiller
+    from manyt5.stages.graph import Graph
+
+# Batching alone moves a loss by less than this.
+_TIE_NATS = 1e-5
+_Z_OF_95_PERCENT = 1.96
+_STORED_BYTES_PER_PAIR = 1_000
+_TOKENS_OF_A_SENTENCE, _TOKENS_OF_ITS_BLANK = 40, 5
+
+
+class MultiBlimp(EvaluationTask):
+    name = "multiblimp"
+    title = "MultiBLiMP"
+    file_patterns = ("data.tsv",)
+    is_always_reported = True
+
+    @cached_property
+    def _files_by_code(self) -> dict[str, Path]:
+        return {path.parent.name: path for path in self.folder.files}
+
+    def find(self, graph: Graph, model: str, language: str) -> Found | str:
+        if not (codes := self.folder.codes_for(language, self._files_by_code)):
+            return "no files"
+        path = self._files_by_code[codes[0]]
+        return Found(TaskData(version=path.stat().st_size, path=path))
+
+    def forward_passes(self, data: TaskData) -> tuple[float, int, int]:
+        sentences = 2 * data.version / _STORED_BYTES_PER_PAIR
+        return sentences, _TOKENS_OF_A_SENTENCE, _TOKENS_OF_ITS_BLANK
+
+    @classmethod
+    def score(
+        cls, data: TaskData, model: Callable[[], BlankFiller], settings: EvaluationSettings
+    ) -> Scores:
+        return score_minimal_pairs(model(), data.path)
+
+    def identity(self, data: Mapping[str, TaskData]) -> Identity:
+        """This key is the first release's."""
+        return {"pairs": super().identity(data)[self.name]}
+
+
+TASK = MultiBlimp
+
+
+def score_minimal_pairs(filler: BlankFiller, path: Path) -> dict[str, Any]:
+    records = [record for _, record in read_records(path, ["sen", "wrong_sen"], ["phenomenon"])]
+    if not records:
+        raise UserError(f"{path} holds no pairs; fetch it again, or remove its folder")
+    pairs = [blanked_pair(filler, record["sen"], record["wrong_sen"]) for record in records]
+    losses = iter(filler.losses([example for pair in pairs if pair for example in pair]))
+    by_phenomenon: dict[str, Counter[str]] = {}
+    for record, pair in zip(records, pairs, strict=True):
+        margin = -next(losses) + next(losses) if pair else math.nan
+        outcome = "correct" if margin > _TIE_NATS else "wrong" if margin < -_TIE_NATS else "ties"
+        counts = by_phenomenon.setdefault(record.get("phenomenon") or "unnamed", Counter())
+        counts["unscored" if math.isnan(margin) else outcome] += 1
+    phenomena = {name: _summary(counts) for name, counts in sorted(by_phenomenon.items())}
+    return _summary(sum(by_phenomenon.values(), Counter())) | {"phenomena": phenomena}
+
+
+def blanked_pair(filler: BlankFiller, good: str, bad: str) -> list[Blanked] | None:
+    """Both with the same input. None if they do not differ, or the model cannot spell a word."""
+    texts = (good, bad)
+    head, tail = _shared_ends(texts)
+    while (
+        head and _is_in_word(good[head - 1]) and any(_is_in_word(t[head : head + 1]) for t in texts)
+    ):
+        head -= 1
+    while (
+        tail and _is_in_word(good[-tail]) and any(_is_in_word(t[-tail - 1 : -tail]) for t in texts)
+    ):
+        tail -= 1
+    tokenized = [filler.tokenize(text) for text in texts]
+    # The blank takes the whole word, and also any neighbour that is tokenized differently.
+    before, after = _shared_ends([each.ids for each in tokenized])
+    for text, each in zip(texts, tokenized, strict=True):
+        if word := each.tokens_over((head, len(text) - tail)):
+            before, after = min(before, word[0]), min(after, len(each.ids) - word[1])
+    fillers = [each.ids[before : len(each.ids) - after] for each in tokenized]
+    if fillers[0] == fillers[1] or any(not ids or filler.unknown_id in ids for ids in fillers):
+        return None
+    return [filler.blanked(each.ids, [(before, len(each.ids) - after)]) for each in tokenized]
+
+
+def _shared_ends(both: Sequence[Any]) -> tuple[int, int]:
+    def shared(one: Any, other: Any) -> int:
+        return len(list(takewhile(bool, map(operator.eq, one, other))))
+
+    head = shared(*both)
+    return head, shared(*(each[head:][::-1] for each in both))
+
+
+def _is_in_word(character: str) -> bool:
+    return (
+        bool(character)
+        and unicodedata.category(character)[0] in "LMN"
+        and not is_unspaced(character)
+    )
+
+
+def _summary(counts: Counter[str]) -> dict[str, Any]:
+    """With Wilson's 95% interval. Ties and unscored pairs count, and are not wins."""
+    pairs, z = counts.total(), _Z_OF_95_PERCENT
+    centre = (counts["correct"] + z**2 / 2) / (pairs + z**2)
+    spread = math.sqrt(counts["correct"] * (1 - counts["correct"] / pairs) + z**2 / 4)
+    half_width = z * spread / (pairs + z**2)
+    return {
+        "accuracy": counts["correct"] / pairs,
+        "accuracy_low": max(0.0, centre - half_width),
+        "accuracy_high": min(1.0, centre + half_width),
+        "pairs": pairs,
+        "ties": counts["ties"],
+        "unscored": counts["unscored"],
+    }

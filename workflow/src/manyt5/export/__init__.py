@@ -1,0 +1,1 @@
+"""This package turns a checkpoint into a stock Hugging Face model."""

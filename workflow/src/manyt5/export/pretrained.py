@@ -1,0 +1,38 @@
+"""A pre-trained checkpoint as a stock T5."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from manyt5.export.converted import Converted, write_documents
+from manyt5.export.hf_tokenizer import tokenizer_files
+from manyt5.export.model_card import pretrained_card
+from manyt5.export.verification import verify_tokenizer
+from manyt5.files.storage import write_atomically
+from manyt5.model.t5 import T5
+from manyt5.recipe.hf_config import config_files
+from manyt5.results.paths import TOKENIZER_MODEL
+from manyt5.results.trainings import PretrainingRecord
+from manyt5.settings.training import RecipeSettings, merge_settings
+from manyt5.stages.export import ExportSpec
+
+
+def pretrained_model(
+    spec: ExportSpec,
+    training: PretrainingRecord,
+    step: int,
+    weights: dict[str, Tensor],
+    draft: Path,
+) -> Converted:
+    settings = merge_settings(RecipeSettings, training.identity)
+    vocab_size = training.state.run.vocab_size
+    with torch.device("meta"):
+        model = T5(settings.model, vocab_size)
+    tied = {"lm_head.weight": weights["shared.weight"]} if settings.model.tied_output else {}
+    model.load_state_dict(weights | tied, assign=True)
+    tokenizer = (spec.results.train(spec.model) / TOKENIZER_MODEL).read_bytes()
+    write_atomically(draft / TOKENIZER_MODEL, tokenizer)
+    write_documents(draft, config_files(settings.model, vocab_size) | tokenizer_files(tokenizer))
+    verify_tokenizer(draft)
+    return Converted(weights, pretrained_card(spec, training, settings, step), model.logits)

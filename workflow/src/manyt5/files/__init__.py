@@ -1,0 +1,1 @@
+"""This package reads and writes files, and knows nothing about T5."""

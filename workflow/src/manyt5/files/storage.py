@@ -1,0 +1,72 @@
+"""Writing that a kill or a full disk cannot leave half done."""
+
+import errno
+import fcntl
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import IO, Any
+
+from manyt5.files.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    # An exiting Snakemake removes empty folders, even under a job that is still running.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            flush_to_disk(file)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def flush_to_disk(file: IO[Any]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    versioned = {"format_version": FORMAT_VERSION, **content}
+    write_atomically(path, json.dumps(versioned, indent=1).encode() + b"\n")
+
+
+def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any] | None:
+    """The content of a file made by `write_json`, or None if there is no such file.
+
+    A file that states no format version counts as damaged, unless `unstated_version` is given.
+    """
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        version: Any = content.get("format_version", unstated_version)
+        is_newer = version > FORMAT_VERSION
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, AttributeError, TypeError) as error:
+        raise UserError(
+            f"{path} is damaged ({error!r}); restore it, or move its folder aside to start afresh"
+        ) from error
+    if is_newer:
+        raise UserError(
+            f"{path} has format version {content['format_version']}, and this manyt5 reads up to "
+            f"{FORMAT_VERSION}; upgrade manyt5"
+        )
+    return content
+
+
+def try_lock(file: IO[Any]) -> bool:
+    """Take a lock that dies with its holder. False if another process has it."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        # Lustre can be mounted without locks; Slurm's singleton rule still keeps jobs apart.
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    return True

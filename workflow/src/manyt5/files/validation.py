@@ -1,0 +1,66 @@
+"""Turns pydantic's findings into messages that say where the fault is and how to mend it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from manyt5.files.errors import UserError, suggestion
+
+KeyPath = tuple[str, ...]
+
+
+def checked(
+    kind: type[BaseModel], given: Mapping[str, Any], place: Callable[[KeyPath], str]
+) -> dict[str, Any]:
+    """The given keys with their parsed values. `place` names the file and line of a key."""
+    try:
+        return dict(_given_values(kind.model_validate(given)))
+    except ValidationError as error:
+        problems = []
+        for finding in error.errors():
+            path = tuple(map(str, finding["loc"]))
+            key = ".".join(path)
+            if finding["type"] == "extra_forbidden":
+                cause = f"unknown key {key!r}; {_advice(kind, path)}"
+            elif finding["type"] == "value_error":
+                cause = f"{key}: {finding['ctx']['error']}".removeprefix(": ")
+            elif finding["type"] in ("model_type", "dict_type"):
+                cause = f"{key} must hold `key: value` pairs, not {finding['input']!r}"
+            elif finding["type"] == "missing":
+                cause = f"{key} is missing; add it"
+            else:
+                rule = finding["msg"].replace("Input should", "it should")
+                cause = f"{key} is {finding['input']!r}, but {rule}"
+            problems.append(f"{place(path)}: {cause}")
+        raise UserError(*problems) from None
+
+
+def _given_values(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return {key: _given_values(item) for key, item in value if key in value.model_fields_set}
+    if isinstance(value, dict):
+        return {key: _given_values(item) for key, item in value.items()}
+    return value
+
+
+def _advice(kind: type[BaseModel], path: KeyPath) -> str:
+    for section in kind.model_fields:
+        if _model_within(kind.model_fields[section].annotation) and path[-1] in _keys_at(
+            kind, (section,)
+        ):
+            return f"it belongs under `{section}`"
+    return suggestion(path[-1], _keys_at(kind, path[:-1]))
+
+
+def _keys_at(kind: type[BaseModel], path: KeyPath) -> list[str]:
+    for key in path:
+        if key in kind.model_fields:
+            kind = _model_within(kind.model_fields[key].annotation) or kind
+    return list(kind.model_fields)
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, get_args(annotation))), None)

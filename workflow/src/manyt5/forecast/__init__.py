@@ -1,0 +1,1 @@
+"""This package estimates tokens, speed, hours and cost before they are spent."""

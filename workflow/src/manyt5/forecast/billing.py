@@ -1,0 +1,26 @@
+"""This module counts hours in the way that the site bills them."""
+
+import math
+from collections.abc import Iterable
+
+from manyt5.campaign.hardware import Hardware
+from manyt5.forecast.resources import Needs
+from manyt5.settings.site import Site
+
+
+def billed_per_device_hour(site: Site, hardware: Hardware) -> float:
+    """A whole node is billed for all its GPUs, also if training uses fewer."""
+    partition, rate = site.partition(site.gpu_partition), site.billed_gpu_hours_per_device_hour
+    if partition.whole_nodes and partition.devices_per_node and hardware.accelerator != "cpu":
+        return rate * partition.devices_per_node / hardware.devices_per_node
+    return rate
+
+
+def billed_core_hours(jobs: Iterable[Needs], site: Site) -> float:
+    """A job is billed for the cores that its memory stands for, or for a whole node."""
+    partition, hours = site.partition(site.cpu_partition), 0.0
+    for needs in jobs:
+        for_memory = math.ceil(needs.memory_gib / (site.billed_gib_per_core or math.inf))
+        cores = max(needs.cores, for_memory)
+        hours += needs.hours * ((partition.whole_nodes and partition.cores_per_node) or cores)
+    return hours

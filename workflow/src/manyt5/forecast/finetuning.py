@@ -1,0 +1,141 @@
+"""This module forecasts a fine-tune. Its examples' lengths are assumed until it tokenizes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from manyt5.campaign.finetunes import stock_workload
+from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.layouts import node_count
+from manyt5.campaign.resolution import resolve_finetuning
+from manyt5.files.errors import UserError
+from manyt5.forecast.estimates import Basis
+from manyt5.forecast.run import FinetuneForecast, SavedProgress
+from manyt5.forecast.speed import Speeds
+from manyt5.recipe.hf_config import config_files
+from manyt5.recipe.shapes import NAMED_SHAPES
+from manyt5.recipe.vocabulary import PAD_ID
+from manyt5.results.trainings import FinetuneState, TokenizedExamples
+from manyt5.settings.finetuning import TuningSettings
+from manyt5.sources.pretrained import Pretrained
+from manyt5.sources.tasks import Task
+
+if TYPE_CHECKING:
+    from manyt5.campaign.campaign import Campaign
+
+_BYTES_PER_TOKEN = 4
+_ASSUMED_EXAMPLES = 10_000
+
+
+def forecast_finetune(
+    name: str,
+    settings: TuningSettings,
+    hardware: Hardware,
+    tasks: Mapping[str, Task],
+    start: TokenizedExamples,
+    progress: SavedProgress,
+    speeds: Speeds,
+) -> FinetuneForecast:
+    """`start` is the recorded state, or else what `assumed_examples` gives."""
+    resolved = resolve_finetuning(settings, hardware, tasks, start, progress.is_finished)
+    run, is_started = resolved.run, isinstance(start, FinetuneState)
+    if progress.is_finished:
+        # It may have stopped early.
+        run = run.model_copy(update={"steps": progress.steps_saved})
+    mean = stock_workload(settings, hardware, start.base_config, *start.mean_lengths)
+    warnings = [] if is_started else list(start.warnings)
+    read = run.sequences_per_step * mean.input_length
+    if settings.tokens_per_step and read < settings.tokens_per_step / 2:
+        warnings.append(
+            f"a step of {name} has {run.sequences_per_step} sequences and only about "
+            f"{read:,} input tokens, since tokens_per_step counts each sequence at its longest; "
+            "lower input_length and target_length, or give sequences_per_step"
+        )
+    is_count_assumed = not is_started and any(task.missing_files for task in tasks.values())
+    basis: Basis = "measured" if is_started else "assumed"
+    return FinetuneForecast(
+        name=name,
+        settings=settings,
+        run=run,
+        layout=resolved.layout,
+        nodes=node_count(settings, hardware),
+        work=resolved.work,
+        input_tokens=run.steps * read,
+        speed=speeds.of(settings, mean, resolved.layout.devices),
+        steps_saved=progress.steps_saved,
+        steps_basis="assumed" if is_count_assumed and not settings.steps else "given",
+        tokens_basis=basis,
+        parameters_basis="assumed",
+        layout_basis=basis,
+        examples=start.examples["train"],
+        warnings=warnings,
+    )
+
+
+@dataclass(frozen=True)
+class ExampleCounts:
+    by_task: dict[str, int]
+    # The mean tokens of an input and of a target.
+    mean_lengths: tuple[float, float]
+    warnings: Sequence[str] = ()
+
+
+def assumed_examples(
+    campaign: Campaign, base: str, settings: TuningSettings, counts: ExampleCounts
+) -> TokenizedExamples:
+    """Gives what the job will probably find when it tokenizes the examples."""
+    warnings = list(counts.warnings)
+    config = base_config(campaign, base, warnings)
+    return TokenizedExamples(
+        is_causal=not config.get("is_encoder_decoder"),
+        pad_id=PAD_ID,
+        examples={"train": counts.by_task},
+        truncation={},
+        warnings=warnings,
+        mean_lengths=counts.mean_lengths,
+        longest=(settings.input_length, settings.target_length),
+        base_config=dict(config),
+    )
+
+
+def count_pairs(tasks: Mapping[str, Task], settings: TuningSettings) -> ExampleCounts:
+    """This also reads the validation files, so that a bad record is found before a job waits."""
+    limits = (settings.input_length, settings.target_length)
+    if missing := [path for task in tasks.values() for path in task.missing_files]:
+        warning = (
+            f"there is no {missing[0]}; the plan takes each task to have "
+            f"{_ASSUMED_EXAMPLES:,} examples"
+        )
+        examples = dict.fromkeys(tasks, _ASSUMED_EXAMPLES)
+        return ExampleCounts(examples, (limits[0] / 2, limits[1] / 2), [warning])
+    examples, tokens = dict.fromkeys(tasks, 0), [0.0, 0.0]
+    for name, task in tasks.items():
+        for pair in task.pairs(task.train):
+            examples[name] += 1
+            for side, text in enumerate(pair):
+                tokens[side] += min(limits[side], 1 + len(text.encode()) / _BYTES_PER_TOKEN)
+        list(task.pairs(task.validation))
+    total = sum(examples.values())
+    return ExampleCounts(examples, (tokens[0] / total, tokens[1] / total))
+
+
+def base_config(campaign: Campaign, base: str, warnings: list[str]) -> Mapping[str, Any]:
+    """Gives the `config.json` that a model has or will have, to estimate its size from."""
+    shape, vocab_size = NAMED_SHAPES["base"], 32_128
+    if base in campaign.finetunes:
+        return base_config(campaign, campaign.finetunes[base].base, warnings)
+    if base in campaign.models:
+        shape, vocab_size = (
+            getattr(campaign.models[base].settings, k) for k in ("model", "vocab_size")
+        )
+    else:
+        baseline = campaign.config.baselines.get(base)
+        source = Pretrained(baseline.base if baseline else base)
+        try:
+            return source.config()
+        except UserError as error:
+            warnings.append(f"{error}. The plan takes it to be as large as T5 base")
+    config: dict[str, Any] = config_files(shape, vocab_size)["config.json"]
+    return config

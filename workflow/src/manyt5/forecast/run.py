@@ -1,0 +1,58 @@
+"""What a training will need and cost, whatever it trains."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from manyt5.forecast.estimates import Basis, Estimate
+from manyt5.recipe.layout import Layout
+from manyt5.recipe.memory import Workload
+from manyt5.results.trainings import Run
+from manyt5.settings.training import TrainingSettings
+
+
+@dataclass(frozen=True)
+class SavedProgress:
+    steps_saved: int = 0
+    is_finished: bool = False
+
+
+@dataclass(frozen=True)
+class RunForecast:
+    name: str
+    settings: TrainingSettings
+    run: Run
+    layout: Layout
+    nodes: int
+    # At its longest rows.
+    work: Workload
+    input_tokens: int
+    speed: Estimate
+    steps_saved: int
+    steps_basis: Basis
+    tokens_basis: Basis
+    parameters_basis: Basis
+    # An `auto` micro-batch rests on the memory formula until a pilot or a run has used it.
+    layout_basis: Basis
+    warnings: Sequence[str] = field(default=(), kw_only=True)
+
+    @property
+    def parameters(self) -> int:
+        return self.work.shape.parameters(self.work.vocab_size)
+
+    @property
+    def device_hours(self) -> float:
+        return self.input_tokens / self.speed.value / 3600
+
+    @property
+    def wall_hours(self) -> float:
+        return self.device_hours / self.layout.devices
+
+    @property
+    def share_left(self) -> float:
+        return 1 - self.steps_saved / self.run.steps
+
+
+@dataclass(frozen=True)
+class FinetuneForecast(RunForecast):
+    # By task.
+    examples: Mapping[str, int]

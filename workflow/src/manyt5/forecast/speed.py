@@ -1,0 +1,68 @@
+"""How fast a training will run: as measured at this site, as given, or as assumed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from statistics import median
+from typing import TYPE_CHECKING
+
+from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.runs import workload
+from manyt5.forecast.estimates import Estimate
+from manyt5.recipe.memory import Workload
+from manyt5.results.history import read_attempts
+from manyt5.results.pilots import Pilot
+from manyt5.settings.training import RecipeSettings, TrainingSettings, merge_settings
+
+if TYPE_CHECKING:
+    from manyt5.campaign.campaign import Campaign
+
+# Published runs on MI250X reach 26 to 38% of its peak, and HPLT's own T5 code 3.3%.
+ASSUMED_SHARE_OF_PEAK = 0.1
+_ASSUMED_GPU_PEAK_TFLOPS = 150.0
+_ASSUMED_CORE_PEAK_TFLOPS = 0.15
+
+
+def _peak_tflops(hardware: Hardware) -> float:
+    if hardware.accelerator == "cpu":
+        return _ASSUMED_CORE_PEAK_TFLOPS * hardware.cores_per_device
+    return hardware.device_peak_tflops or _ASSUMED_GPU_PEAK_TFLOPS
+
+
+def assumption_text(hardware: Hardware) -> str:
+    return (
+        f"Speed is assumed to be {ASSUMED_SHARE_OF_PEAK:.0%} of a peak of "
+        f"{_peak_tflops(hardware):g} TFLOP/s per device, until `manyt5 pilot` or a run measures it."
+    )
+
+
+class Speeds:
+    """Input tokens per second and device."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self._hardware = campaign.hardware
+        # By shape, and then by the number of devices.
+        self._measured: dict[Hashable, dict[int, list[float]]] = {}
+        here = (campaign.site_name, campaign.hardware.accelerator)
+        for name, record in campaign.started.items():
+            if not record.texts:
+                continue
+            settings = merge_settings(RecipeSettings, record.identity)
+            work = workload(settings, settings.vocab_size, record.state.run.precision)
+            for attempt in read_attempts(campaign.results.train(name)):
+                if attempt.tokens_per_second and (attempt.site, attempt.accelerator) == here:
+                    speeds = self._measured.setdefault(work, {}).setdefault(attempt.devices, [])
+                    speeds.append(attempt.tokens_per_second / attempt.devices)
+
+    def of(
+        self, settings: TrainingSettings, work: Workload, devices: int, pilot: Pilot | None = None
+    ) -> Estimate:
+        if settings.tokens_per_second_per_device:
+            return Estimate(settings.tokens_per_second_per_device, "given")
+        if by_devices := self._measured.get(work):
+            nearest = min(by_devices, key=lambda count: abs(count - devices))
+            return Estimate(median(by_devices[nearest]), "measured")
+        if pilot:
+            return Estimate(pilot.tokens_per_second_per_device, "measured")
+        assumed_flops = ASSUMED_SHARE_OF_PEAK * _peak_tflops(self._hardware) * 1e12
+        return Estimate(assumed_flops / work.flops_per_token, "assumed")

@@ -1,0 +1,74 @@
+"""How much text a language has, from the best source at hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Protocol
+
+from manyt5.forecast.estimates import Estimate
+from manyt5.recipe.scripts import script_of
+from manyt5.sources.corpus import CorpusFile
+
+# HPLT's compressed files hold about 2.5 bytes of text for each stored byte.
+_TEXT_BYTES_PER_STORED_BYTE = {
+    ".txt": 1.0,
+    ".text": 1.0,
+    ".arrow": 1.0,
+    ".jsonl": 0.7,
+    ".json": 0.7,
+}
+_TEXT_BYTES_PER_COMPRESSED_BYTE = 2.5
+
+
+class MeasuredText(Protocol):
+    """The manifest of a language's shards has these counts."""
+
+    characters_in_corpus: int
+    characters_train: int
+
+
+@dataclass(frozen=True)
+class TextForecast:
+    corpus_characters: Estimate
+    sample_characters: float
+    stored_bytes: float
+    bytes_per_character: float
+    assumed_characters_per_token: float
+
+    @property
+    def sample_bytes(self) -> float:
+        return self.sample_characters * self.bytes_per_character
+
+
+def forecast_text(
+    language: str,
+    files: Sequence[CorpusFile],
+    stated: int | None,
+    sample_limit: int,
+    measured: MeasuredText | None,
+) -> TextForecast:
+    """`stated` is the table's `characters`, and `sample_limit` the setting `sample_characters`."""
+    bytes_per_character, characters_per_token = script_of(language)
+    text_bytes = sum(
+        file.stored_bytes
+        * _TEXT_BYTES_PER_STORED_BYTE.get(
+            PurePosixPath(file.name).suffix, _TEXT_BYTES_PER_COMPRESSED_BYTE
+        )
+        for file in files
+    )
+    from_files = text_bytes / bytes_per_character
+    if measured:
+        corpus = Estimate(measured.characters_in_corpus, "measured")
+    elif stated and (not files or from_files / 2 < stated < from_files * 2):
+        corpus = Estimate(stated, "given")
+    else:
+        corpus = Estimate(max(1, from_files) if files else sample_limit, "assumed")
+    sample = min(corpus.value, sample_limit)
+    return TextForecast(
+        corpus_characters=corpus,
+        sample_characters=measured.characters_train if measured else sample,
+        stored_bytes=sum(file.stored_bytes for file in files)
+        or corpus.value * bytes_per_character / _TEXT_BYTES_PER_COMPRESSED_BYTE,
+        bytes_per_character=bytes_per_character,
+        assumed_characters_per_token=characters_per_token,
+    )

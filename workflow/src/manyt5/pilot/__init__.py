@@ -1,0 +1,1 @@
+"""This package measures a model's training step on the real devices."""

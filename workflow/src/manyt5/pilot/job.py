@@ -1,0 +1,88 @@
+"""The pilot: measures a model's step on the real devices, with made-up batches."""
+
+import socket
+import time
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+
+import torch
+
+from manyt5.campaign.hardware import GIB
+from manyt5.campaign.runs import precision_on, workload
+from manyt5.files.errors import UserError
+from manyt5.model.initialisation import random_weights
+from manyt5.pilot.search import TIMED_STEPS, Search
+from manyt5.recipe.layout import Attention
+from manyt5.results.pilots import Device, Pilot
+from manyt5.results.records import Outcome, Record
+from manyt5.stages.pilot import PilotSpec
+from manyt5.training.building import checked_builder
+from manyt5.training.context import RankContext
+from manyt5.training.ranks import Ranks
+
+# The rest is for the runtime, the network's buffers and fragmentation.
+_USABLE_SHARE = 0.85
+_GPU_ALL_REDUCE_BYTES, _CPU_ALL_REDUCE_BYTES = 2**28, 2**22
+
+
+def pilot(spec: PilotSpec, context: RankContext) -> bool:
+    ranks, settings = context.ranks, spec.settings
+    devices = ranks.gather(partial(_describe, ranks.device, spec.hardware.device_memory_gib))
+    all_reduce_gb_per_second = _all_reduce_gb_per_second(ranks)
+    work = workload(settings, settings.vocab_size, precision_on(spec.hardware, settings))
+    attention = settings.attention or "fused"
+    asked = replace(spec.layout, accumulation_steps=2, compile=False, attention=attention)
+    builder = checked_builder(context, asked, work, spec.deepspeed_extras)
+    weights = random_weights(settings.model, spec.seed)
+    engine = builder.t5_engine(settings, work.vocab_size, weights)
+    usable_gib = _USABLE_SHARE * min(device.memory_gib for device in devices)
+    search = Search(context, settings, spec.layout, spec.seconds_allowed, engine, work, usable_gib)
+    if builder.layout != asked:
+        search.warnings.append("fused attention differs from the math kernel, and was not timed")
+    attentions: list[Attention] = [builder.layout.attention, settings.attention or "math"]
+    search.run(list(dict.fromkeys(attentions)))
+
+    best = max(search.fitting, key=lambda trial: trial.tokens_per_second_per_device)
+    manifest = Pilot(
+        software={name: version(name) for name in ("torch", "deepspeed", "transformers")},
+        devices=devices,
+        all_reduce_gb_per_second=all_reduce_gb_per_second,
+        layout=best.layout,
+        tokens_per_second_per_device=best.tokens_per_second_per_device,
+        peak_memory_gib=best.peak_memory_gib,
+        is_memory_bound=best.layout.attention in search.memory_bound,
+        trials=search.trials,
+    )
+    outcome = Outcome("", manifest, warnings=search.warnings)
+    ranks.on_first(partial(Record(identity=spec.identity).finish, spec.folder, outcome))
+    return True
+
+
+def _describe(device: torch.device, stated_memory_gib: float) -> Device:
+    name, memory_gib = "cpu", stated_memory_gib
+    if device.type != "cpu":
+        found = torch.cuda.get_device_properties(device)
+        name, memory_gib = found.name, min(memory_gib, found.total_memory / GIB)
+    return Device(socket.gethostname(), name, memory_gib)
+
+
+def _all_reduce_gb_per_second(ranks: Ranks) -> float | None:
+    """Bus bandwidth, as the NCCL and RCCL tests define it."""
+    if ranks.world_size == 1:
+        return None
+    size = _CPU_ALL_REDUCE_BYTES if ranks.device.type == "cpu" else _GPU_ALL_REDUCE_BYTES
+    seconds = []
+    for _ in range(1 + TIMED_STEPS):
+        values = torch.ones(size // 4, device=ranks.device)
+        ranks.any(bool(values[0]))
+        started = time.perf_counter()
+        ranks.sum(values)[0].item()
+        seconds.append(time.perf_counter() - started)
+        if ranks.any(bool((values != ranks.world_size).any()))[0]:
+            raise UserError(
+                "an all-reduce gave a wrong sum, so training here would be corrupted; check "
+                "`environment` under `site` against the cluster's documentation"
+            )
+    (slowest,) = ranks.largest(min(seconds[1:]))
+    return 2 * size * (1 - 1 / ranks.world_size) / slowest / 1e9

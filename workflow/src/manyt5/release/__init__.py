@@ -1,1 +1,0 @@
-"""Export of a trained model as a stock Hugging Face T5."""

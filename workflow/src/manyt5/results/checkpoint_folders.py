@@ -1,0 +1,60 @@
+"""Which checkpoints a training has, and which of them stay."""
+
+import re
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from manyt5.files.errors import UserError
+from manyt5.files.storage import read_json
+from manyt5.results.paths import CHECKPOINTS, MANIFEST
+
+PARTIAL = ".partial"
+_NAME = re.compile(r"step-(\d+)")
+
+
+@dataclass(frozen=True)
+class CheckpointFolders:
+    train_folder: Path
+
+    def folder(self, step: int) -> Path:
+        return self.train_folder / CHECKPOINTS / f"step-{step:08}"
+
+    def steps(self) -> list[int]:
+        names = (folder.name for folder in (self.train_folder / CHECKPOINTS).glob("step-*"))
+        return sorted(int(match[1]) for match in map(_NAME.fullmatch, names) if match)
+
+    def manifest(self, step: int) -> dict[str, Any] | None:
+        """None if it is missing or damaged."""
+        try:
+            return read_json(self.folder(step) / MANIFEST)
+        except UserError as error:
+            if error.__cause__ is None:
+                raise  # Whole, but written by a later release.
+            return None
+
+    def validation_losses(self) -> dict[int, float]:
+        losses = {step: (self.manifest(step) or {}).get("validation_loss") for step in self.steps()}
+        return {step: loss for step, loss in losses.items() if loss is not None}
+
+    def best_step(self) -> int | None:
+        losses = self.validation_losses()
+        return min(losses, key=losses.__getitem__, default=None)
+
+    def apply_retention(self, keep_last: int, milestones: Collection[int]) -> None:
+        """The only place where a whole checkpoint is deleted."""
+        best = self.best_step()
+        for step in self.steps()[:-keep_last]:
+            if step != best and step not in milestones:
+                # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
+                shutil.rmtree(self.folder(step).rename(f"{self.folder(step)}.expired"))
+
+    def remove_unfinished(self) -> list[Path]:
+        """Clears away what a kill left, and gives the saves that it interrupted."""
+        root = self.train_folder / CHECKPOINTS
+        partial = sorted(root.glob(f"step-*{PARTIAL}"))
+        for folder in [*partial, *root.glob("step-*.expired")]:
+            shutil.rmtree(folder)
+        return partial

@@ -1,0 +1,26 @@
+"""Why a stage's last attempt failed, as its job noted it."""
+
+from pathlib import Path
+
+from manyt5.files.storage import read_json, write_json
+from manyt5.results.paths import CANCELLED
+
+CANCELLED_CAUSE = "cancelled by `manyt5 cancel`; run snakemake again to go on"
+_NOTE = "failure.json"
+
+
+def note_failure(folder: Path, cause: str, replace: bool = True, is_final: bool = False) -> None:
+    """A failure is final once the controller has stopped retrying."""
+    if replace or not (folder / _NOTE).exists():
+        write_json(folder / _NOTE, {"cause": cause, "is_final": is_final})
+
+
+def read_failure(folder: Path, only_final: bool = False) -> str | None:
+    if (folder / CANCELLED).exists():
+        return CANCELLED_CAUSE
+    note = read_json(folder / _NOTE)
+    return note["cause"] if note and (note["is_final"] or not only_final) else None
+
+
+def clear_failure(folder: Path) -> None:
+    (folder / _NOTE).unlink(missing_ok=True)

@@ -1,0 +1,88 @@
+"""Where results lie."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MANIFEST = "manifest.json"
+RECORD = "record.json"
+TOKENIZER_MODEL = "spiece.model"
+METRICS = "metrics.jsonl"
+CHECKPOINTS = "checkpoints"
+# Changes whenever a job has saved work that a restart can build on.
+PROGRESS = "progress.json"
+SHARD_FILES = "train-*.zst"
+UNIT_NOTES = "unit-*.json"
+SCORE_PARTS = "part-*.json"
+LOCK = ".lock"
+CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Results:
+    root: Path
+
+    def text(self, language: str) -> Path:
+        return self.root / "text" / language
+
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    def model(self, model: str) -> Path:
+        return self.models / model
+
+    def tokenizer(self, model: str) -> Path:
+        return self.models / model / "tokenizer"
+
+    def tokens(self, model: str, language: str) -> Path:
+        return self.models / model / "tokens" / language
+
+    def train(self, model: str) -> Path:
+        return self.models / model / "train"
+
+    def export(self, model: str) -> Path:
+        return self.models / model / "hf"
+
+    def ner(self, model: str, language: str) -> Path:
+        return self.models / model / "ner" / language
+
+    def evaluation(self, model: str) -> Path:
+        return self.models / model / "evaluation"
+
+    @property
+    def score_table(self) -> Path:
+        return self.root / "scores.tsv"
+
+    def scores(self, model: str) -> Path:
+        return self.models / model / "scores.json"
+
+    def pretrained(self, label: str) -> Path:
+        return self.root / "pretrained" / label
+
+    @property
+    def pilots(self) -> Path:
+        return self.root / "pilots"
+
+    @property
+    def retired(self) -> Path:
+        return self.root / "retired"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"
+
+    def log(self, rule: str, label: str) -> Path:
+        """Every attempt appends to this file."""
+        return self.root / "logs" / rule / f"{label}.log"
+
+    def latest_log(self, rule: str, label: str) -> Path:
+        """The rule's declared log, which Snakemake deletes before each attempt."""
+        return self.control / "latest-logs" / rule / f"{label}.log"
+
+    @property
+    def control(self) -> Path:
+        """The controller's own files."""
+        return self.root / ".manyt5"
+
+    def job_folder(self, rule: str, label: str) -> Path:
+        return self.control / "jobs" / rule / label

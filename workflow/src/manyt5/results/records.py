@@ -1,0 +1,168 @@
+"""A stage's record says what the stage was started with, and what it made.
+
+Snakemake may delete a declared output at any time, so `record.json` is the truth, and the declared
+`manifest.json` is only a copy of its last part.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import to_jsonable_python
+
+from manyt5.files.errors import UserError
+from manyt5.files.storage import read_json, write_json
+from manyt5.results.paths import MANIFEST, RECORD
+
+Identity = dict[str, Any]
+_Manifest = TypeVar("_Manifest", bound="Manifest")
+
+
+def fingerprint(identity: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Stored(BaseModel):
+    """This is the base of all that a record holds. Keys that another release wrote are kept."""
+
+    model_config = ConfigDict(extra="allow", populate_by_name=True, defer_build=True)
+
+    @classmethod
+    def parse(cls, content: Any, path: Path) -> Self:
+        """Checks what was read from `path`, and names that file if it is not as it should be."""
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            finding = error.errors()[0]
+            raise UserError(
+                f"{path} is damaged ({'.'.join(map(str, finding['loc']))}: {finding['msg']}); "
+                "restore it, or move its folder aside to start afresh"
+            ) from None
+
+    def to_json(self) -> dict[str, Any]:
+        """Gives the content as it is stored. A field that was never set is left out."""
+        fields, content = type(self).model_fields, {}
+        for name, value in self:
+            if name in self.model_fields_set or name not in fields:
+                key = str((name in fields and fields[name].validation_alias) or name)
+                is_nested = isinstance(value, Stored)
+                content[key] = value.to_json() if is_nested else to_jsonable_python(value)
+        return content
+
+    def __getitem__(self, key: str) -> Any:
+        """Programs that were written for the first release read these objects as dictionaries."""
+        return self.to_json()[key]
+
+
+class Manifest(Stored):
+    """A manifest describes a finished result. Each stage adds the facts of its own."""
+
+    fingerprint: str = ""
+    warnings: list[str] = Field(default=[])
+    # The size in bytes of each file that must stay whole, by its path in the stage's folder.
+    outputs: dict[str, int] = Field(default={})
+
+
+class BaseUsed(Stored):
+    """This notes the model that a job began from, so that the model's folder may go afterwards."""
+
+    base_name: str | None = None
+    # The checksum of a base that the user gave as a folder.
+    base_weights: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A stage's work gives this back, and `Record.finish` stores it."""
+
+    summary: str
+    manifest: Manifest
+    outputs: Sequence[Path] = ()
+    warnings: Sequence[str] = ()
+    # These files are deleted once the result is recorded.
+    scratch: Sequence[Path] = ()
+    state: Stored | None = None
+
+
+class Record(Stored):
+    identity: Identity
+    # What the stage has decided or measured, and must find again at a later start.
+    state: Stored = Field(default_factory=Stored, validation_alias="settled")
+    manifest: Manifest | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        content = read_json(folder / RECORD)
+        return None if content is None else cls.parse(_unversioned(content), folder / RECORD)
+
+    @property
+    def settled(self) -> Stored:
+        """This is the first release's name for `state`, and still its key on disk."""
+        return self.state
+
+    def to_json(self) -> dict[str, Any]:
+        return {"identity": self.identity, "settled": {}, "manifest": None} | super().to_json()
+
+    def manifest_as(self, kind: type[_Manifest], folder: Path) -> _Manifest | None:
+        """Gives the manifest with the fields of one stage, or None if that has not finished."""
+        return kind.parse(self.manifest.to_json(), folder / RECORD) if self.manifest else None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / RECORD, self.to_json())
+
+    def finish(self, folder: Path, outcome: Outcome) -> None:
+        sizes = {
+            path.relative_to(folder).as_posix(): path.stat().st_size for path in outcome.outputs
+        }
+        self.manifest = outcome.manifest.model_copy(
+            update={
+                "fingerprint": fingerprint(self.identity),
+                "warnings": list(outcome.warnings),
+                "outputs": sizes,
+            }
+        )
+        self.state = outcome.state or self.state
+        self.write(folder)
+        for path in outcome.scratch:
+            path.unlink(missing_ok=True)
+        write_json(folder / MANIFEST, self.manifest.to_json())
+
+    def reopen(self, folder: Path) -> None:
+        """Marks the stage as unfinished again, and keeps its state."""
+        self.manifest = None
+        self.write(folder)
+        (folder / MANIFEST).unlink(missing_ok=True)
+
+    def outputs_are_whole(self, folder: Path) -> bool:
+        try:
+            return self.manifest is not None and all(
+                (folder / name).stat().st_size == size
+                for name, size in self.manifest.outputs.items()
+            )
+        except FileNotFoundError:
+            return False
+
+
+def _unversioned(content: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in content.items() if key != "format_version"}
+
+
+def finish_started(folder: Path, outcome: Outcome) -> None:
+    record = Record.read(folder)
+    assert record is not None
+    record.finish(folder, outcome)
+
+
+def finished_manifest(kind: type[_Manifest], folder: Path, expected_fingerprint: str) -> _Manifest:
+    """Gives an upstream stage's manifest, which must be the one that this job was planned on."""
+    record = Record.read(folder)
+    manifest = record.manifest_as(kind, folder) if record else None
+    if not record or not manifest or not record.outputs_are_whole(folder):
+        raise UserError(f"{folder} is missing or incomplete; run snakemake again to make it")
+    if manifest.fingerprint != expected_fingerprint:
+        raise UserError(f"{folder} was redone after this job was submitted; run snakemake again")
+    return manifest

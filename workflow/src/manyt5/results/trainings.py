@@ -1,0 +1,152 @@
+"""A training's record holds what was fixed at its first start, and how it ended."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from manyt5.files.values import Strict
+from manyt5.recipe.layout import Layout
+from manyt5.results.paths import RECORD, Results
+from manyt5.results.records import BaseUsed, Identity, Manifest, Record, Stored
+from manyt5.settings.training import Precision
+
+
+class Run(Strict):
+    """These numbers are fixed at a training's first start. Only an extension changes them."""
+
+    # The embedding's rows, which may be more than the tokenizer's pieces.
+    vocab_size: int
+    steps: int
+    warmup_steps: int
+    sequences_per_step: int
+    precision: Precision
+    shares: dict[str, float]
+    # The steps at which it ended before it was extended.
+    earlier_ends: list[int] = []  # noqa: RUF012
+
+    def extended_to(self, steps: int | None, steps_saved: int) -> "Run":
+        """An extension that is under way may also be shortened, down to its next step."""
+        can_shorten = self.earlier_ends and steps_saved < self.steps
+        if steps is None or (steps <= self.steps and not can_shorten):
+            return self
+        steps = max(steps, steps_saved + 1)
+        ends = [end for end in [*self.earlier_ends, self.steps] if end < steps]
+        return self.model_copy(update={"steps": steps, "earlier_ends": ends})
+
+
+class TrainingState(Stored):
+    run: Run
+    layout: Layout
+    # The settings and devices for which `layout` was chosen. It is kept until they change.
+    layout_request: dict[str, Any]
+    # An upgrade may bring other defaults, and a started training keeps these.
+    built_in_defaults: dict[str, Any]
+
+
+class PretrainingState(TrainingState):
+    text_tokens: dict[str, int]
+    # Each weight's size at the start, if the run began from a checkpoint.
+    scales: dict[str, float] | None = None
+
+
+class TokenizedExamples(Stored):
+    """This is what a fine-tune learns about its examples and its base as it tokenizes them."""
+
+    is_causal: bool
+    pad_id: int
+    # The number of examples, by split and task.
+    examples: dict[str, dict[str, int]]
+    # What was cut or lost, by split.
+    truncation: dict[str, dict[str, int]]
+    warnings: list[str]
+    # Both have the tokens of an input and of a target.
+    mean_lengths: tuple[float, float]
+    longest: tuple[int, int]
+    base_config: dict[str, Any]
+
+
+class FinetuneState(TrainingState, TokenizedExamples, BaseUsed):
+    base_name: str
+    base_folder: Path
+    padding_share: float
+
+
+class TrainingManifest(Manifest):
+    vocab_size: int
+    # The last step that was taken, which early stopping makes smaller than the run's.
+    steps: int
+    warmup_steps: int
+    sequences_per_step: int
+    precision: Precision
+    shares: dict[str, float]
+    earlier_ends: list[int]
+    parameters: int
+    input_tokens: int
+    loss: float | None
+    validation_loss: float | None
+    best_step: int | None
+    world_size: int
+    accelerator: str
+    device_hours: float
+
+
+class FinetuneManifest(TrainingManifest):
+    examples: dict[str, dict[str, int]]
+    truncation: dict[str, dict[str, int]]
+    padding_share: float
+    # By task and then by language or name, as in scores.json.
+    scores: dict[str, dict[str, Any]]
+
+
+class TrainingRecord(Record):
+    state: TrainingState = Field(validation_alias="settled")
+    manifest: TrainingManifest | None = None
+
+    @property
+    def texts(self) -> dict[str, Identity]:
+        """Gives the identity of each language's shards. A fine-tune reads none."""
+        texts: dict[str, Identity] = self.identity.get("text", {})
+        return texts
+
+
+class PretrainingRecord(TrainingRecord):
+    state: PretrainingState = Field(validation_alias="settled")
+
+
+class FinetuneRecord(TrainingRecord):
+    state: FinetuneState = Field(validation_alias="settled")
+    manifest: FinetuneManifest | None = None
+
+
+class ExportState(Stored):
+    """An export keeps a copy of its training's record, which outlives a purge of `train/`."""
+
+    training: Record
+
+
+def read_training(folder: Path) -> TrainingRecord | None:
+    record = Record.read(folder)
+    return _typed(record, folder) if record else None
+
+
+def started_training(results: Results, model: str) -> TrainingRecord | None:
+    """Gives the record of a model's training, or else the copy that its export has kept."""
+    if record := read_training(results.train(model)):
+        return record
+    folder = results.export(model)
+    if not (export := Record.read(folder)) or not export.manifest:
+        return None
+    return _typed(ExportState.parse(export.state.to_json(), folder / RECORD).training, folder)
+
+
+def started_trainings(results: Results) -> Iterator[tuple[str, TrainingRecord]]:
+    for folder in sorted(results.models.glob("*")):
+        if record := started_training(results, folder.name):
+            yield folder.name, record
+
+
+def _typed(record: Record, folder: Path) -> TrainingRecord:
+    kind = PretrainingRecord if "text" in record.identity else FinetuneRecord
+    return kind.parse(record.to_json(), folder / RECORD)

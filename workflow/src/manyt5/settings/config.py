@@ -1,0 +1,128 @@
+"""Reads `config/config.yaml`, the command line's overrides and the profile's `site.yaml`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field
+from pydantic_core import to_jsonable_python
+
+from manyt5.files.errors import Problems
+from manyt5.files.validation import checked
+from manyt5.files.values import EmptyIfNull, Maybe, Real, Strict, Whole
+from manyt5.files.yaml_files import Source, read_yaml
+from manyt5.settings.evaluation import Baseline, Baselines, EvaluationSettings
+from manyt5.settings.finetuning import FinetuneSettings, Name, TuningSettings
+from manyt5.settings.site import Site
+from manyt5.settings.training import Defaults, ModelSettings, merge_settings, overlay
+
+CONFIG_FILE = Path("config/config.yaml")
+
+
+def _without_patterns(path: str) -> str:
+    if pattern := re.search(r"[{}\n]|%[jtAa]", os.path.realpath(path)):
+        raise ValueError(
+            f"Snakemake or submitit would read the {pattern[0]!r} in {os.path.realpath(path)} as "
+            "a pattern; choose a folder without it"
+        )
+    return path
+
+
+class ConfigFile(Strict):
+    corpus: Maybe[str] = None
+    results: Annotated[str, Field(min_length=1), AfterValidator(_without_patterns)] = "results"
+    seed: Annotated[Whole, Field(lt=2**32)] = 1
+    budget_gpu_hours: Maybe[Real] = None
+    defaults: Annotated[Defaults, EmptyIfNull] = Defaults()
+    mixtures: Annotated[dict[Name, Annotated[ModelSettings, EmptyIfNull]], EmptyIfNull] = Field(
+        default={}
+    )
+    finetunes: Annotated[dict[Name, FinetuneSettings], EmptyIfNull] = Field(default={})
+    evaluation: Annotated[EvaluationSettings, EmptyIfNull] = EvaluationSettings()
+    baselines: Baselines = Field(default={})
+    site: Annotated[Site, EmptyIfNull] = Site()
+    # These are the settings of the user's own rules, which manyt5 only passes on.
+    custom: Annotated[dict[str, Any], EmptyIfNull] = Field(default={})
+
+
+TOP_LEVEL_KEYS = frozenset(ConfigFile.model_fields)
+
+
+@dataclass(frozen=True)
+class Config:
+    """The mappings hold only the settings that the user gave."""
+
+    corpus: str | None
+    results: Path
+    seed: int
+    budget_gpu_hours: float | None
+    defaults: Mapping[str, Any]
+    mixtures: Mapping[str, Mapping[str, Any]]
+    finetunes: Mapping[str, Mapping[str, Any]]
+    evaluation: EvaluationSettings
+    ner_settings: Mapping[str, Any]
+    baselines: Mapping[str, Baseline]
+    site: Site
+
+    def as_json(self) -> dict[str, Any]:
+        """Gives the config in the form of its file, with `defaults` and `site` filled in."""
+        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        ner_settings = merge_settings(TuningSettings, content.pop("ner_settings"))
+        content["defaults"] = merge_settings(Defaults, self.defaults)
+        content["evaluation"] = self.evaluation.model_copy(update={"ner_settings": ner_settings})
+        return dict(to_jsonable_python(content))
+
+
+def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Config:
+    problems = Problems()
+
+    def read(kind: type[BaseModel], origin: Path | Source) -> dict[str, Any]:
+        with problems.collecting():
+            source = read_yaml(origin, problems) if isinstance(origin, Path) else origin
+            return checked(kind, source.content, source.place)
+        return {}
+
+    unsettled: dict[str, Any] = {"defaults": {}, "mixtures": {}, "finetunes": {}}
+    site = read(Site, profile / "site.yaml") if profile else {}
+    given = unsettled | {"site": site, "evaluation": {}}
+    ner_settings: dict[str, Any] = {}
+    for origin in [CONFIG_FILE, *overrides]:
+        layer = read(ConfigFile, origin)
+        merged = {key: _merged(given[key], layer.get(key, {})) for key in ("site", "evaluation")}
+        merged["defaults"] = overlay(given["defaults"], layer.get("defaults", {}))
+        for key in ("mixtures", "finetunes"):
+            merged[key] = given[key] | {
+                name: overlay(given[key].get(name, {}), settings)
+                for name, settings in layer.get(key, {}).items()
+            }
+        ner_settings = overlay(ner_settings, merged["evaluation"].pop("ner_settings", {}))
+        given = given | layer | merged
+    problems.raise_if_any()
+
+    given["site"]["account"] = given["site"].get("account") or os.environ.get("SBATCH_ACCOUNT")
+    top = ConfigFile.model_validate(given | unsettled)
+    return Config(
+        corpus=top.corpus,
+        results=Path(os.path.normpath(Path(top.results).expanduser())),
+        seed=top.seed,
+        budget_gpu_hours=top.budget_gpu_hours,
+        defaults=given["defaults"],
+        mixtures=given["mixtures"],
+        finetunes=given["finetunes"],
+        evaluation=top.evaluation,
+        ner_settings=ner_settings,
+        baselines=top.baselines,
+        site=top.site,
+    )
+
+
+def _merged(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key, so adding a variable keeps the others. `{}` empties one."""
+    merged = dict(lower)
+    for key, value in upper.items():
+        is_partial = isinstance(value, dict) and value and key in lower
+        merged[key] = _merged(lower[key], value) if is_partial else value
+    return merged

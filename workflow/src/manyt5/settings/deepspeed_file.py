@@ -1,0 +1,117 @@
+"""A user's own DeepSpeed JSON, in Hugging Face's style.
+
+What it states becomes our settings, so that the plan knows of it. "auto" leaves a value to them.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from manyt5.files.errors import UserError, suggestion
+from manyt5.files.text_files import read_text
+
+_SETTINGS = {
+    "train_batch_size": "sequences_per_step",
+    "train_micro_batch_size_per_gpu": "sequences_per_device",
+    "gradient_clipping": "gradient_clip",
+    "zero_optimization.stage": "zero_stage",
+    "zero_optimization.cpu_offload": "offload",
+    "tensor_parallel.autotp_size": "tensor_parallel",
+    "optimizer.params.lr": "learning_rate",
+    "optimizer.params.betas.0": "adam_beta1",
+    "optimizer.params.betas.1": "adam_beta2",
+    "optimizer.params.eps": "adam_epsilon",
+    "optimizer.params.weight_decay": "weight_decay",
+    "scheduler.params.warmup_max_lr": "learning_rate",
+    "scheduler.params.warmup_num_steps": "warmup_steps",
+    "scheduler.params.total_num_steps": "steps",
+}
+_PRECISIONS = {"true": "bf16", "false": "fp32"}
+_SCHEDULES = {"warmuplr": "constant", "warmupdecaylr": "linear", "warmupcosinelr": "cosine"}
+# By key: the setting, if there is one, and its value for each value that the key may have.
+_CHOICES: dict[str, tuple[str | None, Mapping[str, Any]]] = {
+    "bf16.enabled": ("precision", _PRECISIONS),
+    "bfloat16.enabled": ("precision", _PRECISIONS),
+    "zero_optimization.offload_optimizer.device": ("offload", {"cpu": True, "none": False}),
+    "optimizer.type": ("optimiser", dict.fromkeys(["adamw", "adam", "fusedadam"], "adamw")),
+    "scheduler.type": ("schedule", _SCHEDULES),
+    # T5 overflows in fp16.
+    "fp16.enabled": (None, {"false": None}),
+    "zero_optimization.offload_param.device": (None, dict.fromkeys(["cpu", "none"])),
+    "optimizer.params.adam_w_mode": (None, {"true": None}),
+    "scheduler.params.warmup_min_lr": (None, {"0": None}),
+    "scheduler.params.last_batch_iteration": (None, {"-1": None}),
+    "scheduler.params.warmup_type": (None, {"linear": None}),
+}
+ACCUMULATION = "gradient_accumulation_steps"
+_ZERO_TUNING = (
+    *("allgather_partitions", "allgather_bucket_size", "reduce_scatter", "reduce_bucket_size"),
+    *("overlap_comm", "contiguous_gradients", "round_robin_gradients", "sub_group_size"),
+    *("stage3_", "offload_param.", "ignore_unused_parameters", "memory_efficient_linear"),
+)
+# They tune DeepSpeed or its logging, and change no result.
+_PASSED_ON = (
+    *(f"zero_optimization.{key}" for key in _ZERO_TUNING),
+    *("activation_checkpointing.", "comms_logger.", "flops_profiler."),
+    *("steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state"),
+    *("communication_data_type", "data_types.", "prescale_gradients"),
+)
+_WITHOUT_EFFECT = (
+    *("fp16.", "zero_optimization.offload_optimizer.", "optimizer.params.torch_adam"),
+    *("tensorboard.", "wandb.", "csv_monitor.", "zero_optimization.cpu_offload_use_pin_memory"),
+    *("zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer"),
+)
+
+
+def read_deepspeed_file(path: Path) -> dict[str, Any]:
+    """By dotted key, without those that are "auto"."""
+
+    def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, dict | list):
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from leaves(f"{key}.{name}".lstrip("."), item)
+        elif value is not None and str(value).strip().lower() != "auto":
+            yield key, int(value) if isinstance(value, float) and value.is_integer() else value
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise UserError(f"{path}: the key {twice[0]!r} stands twice; keep one")
+        return dict(pairs)
+
+    if not path.is_file():
+        raise UserError(f"there is no DeepSpeed file at {path}; put it there, or mend the path")
+    try:
+        content = json.loads(read_text(path), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path} line {error.lineno}: not JSON ({error.msg}); mend it") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is not a JSON object; give DeepSpeed's configuration")
+    return dict(leaves("", content))
+
+
+def split_into_settings(
+    path: Path, values: Mapping[str, Any]
+) -> tuple[list[tuple[str, str, Any]], dict[str, Any]]:
+    """Each key that states a setting, with its name and value; and what is passed on."""
+    stated, extras = [], dict[str, Any]()
+    for key, value in values.items():
+        name, meanings = _CHOICES.get(key, (_SETTINGS.get(key), None))
+        if meanings and str(value).lower() not in meanings:
+            raise UserError(
+                f"{path}: {key} is {json.dumps(value)}, which manyt5 does not train with; use "
+                + " or ".join(meanings)
+            )
+        if name:
+            stated.append((key, name, meanings[str(value).lower()] if meanings else value))
+        elif key.startswith(_PASSED_ON) and not key.startswith(_WITHOUT_EFFECT):
+            *sections, last = key.split(".")
+            reduce(lambda tree, section: tree.setdefault(section, {}), sections, extras)[last] = (
+                value
+            )
+        elif not (meanings or key == ACCUMULATION or key.startswith(_WITHOUT_EFFECT)):
+            advice = suggestion(key, [*_SETTINGS, *_CHOICES, ACCUMULATION, *_PASSED_ON])
+            raise UserError(f"{path}: manyt5 cannot follow {key}; remove it, or {advice}")
+    return stated, extras

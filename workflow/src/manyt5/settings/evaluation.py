@@ -1,0 +1,40 @@
+"""These are the settings of evaluation and of the baselines that are scored beside our models."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from manyt5.files.values import Count, EmptyIfNull, Listed, Maybe, Strict
+from manyt5.settings.finetuning import Name, TuningSettings
+from manyt5.settings.names import language_code
+
+
+class EvaluationSettings(Strict):
+    """A setting that has the name of an evaluation task gives the folder with that task's data."""
+
+    multiblimp: Maybe[str] = None
+    ner: Maybe[str] = None
+    ner_settings: Annotated[TuningSettings, EmptyIfNull] = TuningSettings()
+    held_out_passages: Count = 128
+    passage_characters: Annotated[Count, Field(ge=20)] = 1_000
+
+
+class Baseline(Strict):
+    base: Annotated[str, Field(min_length=1)]
+    languages: Listed[Annotated[str, AfterValidator(language_code)]] = Field(default=[])
+
+
+def _baselines(value: Any) -> Any:
+    """A list names each after the last part of its name or path."""
+    if isinstance(value, str | list):
+        sources = list(map(str, value)) if isinstance(value, list) else [value]
+        value = {re.sub(r"[^\w-]", "_", s.rstrip("/").rpartition("/")[2]): s for s in sources}
+        if len(value) < len(sources):
+            raise ValueError("two of them end alike; write them as `name: model` pairs")
+    if isinstance(value, dict):
+        return {name: {"base": x} if isinstance(x, str) else x for name, x in value.items()}
+    return value or {}
+
+
+Baselines = Annotated[dict[Name, Baseline], BeforeValidator(_baselines)]

@@ -1,0 +1,66 @@
+"""These are the settings of a fine-tune and of its tasks."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from manyt5.files.values import (
+    Count,
+    EmptyIfNull,
+    Keyword,
+    Maybe,
+    Positive,
+    Real,
+    Strict,
+    Whole,
+)
+from manyt5.recipe.schedule import Schedule
+from manyt5.settings.names import safe_name
+from manyt5.settings.training import TrainingSettings
+
+Name = Annotated[str, AfterValidator(safe_name)]
+_Paths = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])]
+
+
+class TuningSettings(TrainingSettings):
+    """The rate is absolute here, and the defaults are fine-tuning's."""
+
+    target_length: Annotated[Count, Field(ge=2)] = 256
+    sequences_per_step: Maybe[Count] = 32
+    steps: Maybe[Count] = None
+    epochs: Maybe[Positive] = 3.0
+    learning_rate: Positive = 3e-4
+    schedule: Annotated[Schedule, Keyword] = "linear"
+    adam_beta1: Annotated[Real, Field(lt=1)] = 0.9
+    adam_beta2: Annotated[Real, Field(lt=1)] = 0.999
+    adam_epsilon: Positive = 1e-8
+    dropout: Maybe[Annotated[Real, Field(lt=1)]] = None
+    validate_every_steps: Count = 200
+    validation_sequences: Count = 1_024
+    early_stopping_patience: Maybe[Count] = 5
+    generation_examples: Whole = 500
+
+    @property
+    def longest_row(self) -> int:
+        return max(self.input_length, self.target_length)
+
+    @property
+    def patience(self) -> int | None:
+        return self.early_stopping_patience
+
+
+class _Pairs(Strict):
+    train: _Paths = Field(default=[])
+    validation: _Paths = Field(default=[])
+    input_field: str = "input"
+    target_field: str = "target"
+    template: Maybe[str] = None
+
+
+class TaskSettings(_Pairs):
+    weight: Maybe[Positive] = None
+
+
+class FinetuneSettings(TuningSettings, _Pairs):
+    base: str = ""
+    tasks: Annotated[dict[Name, TaskSettings], EmptyIfNull] = Field(default={})

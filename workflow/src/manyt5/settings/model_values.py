@@ -1,0 +1,92 @@
+"""The settings that are more than a number: a model's shape, its sampling and its objectives."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from manyt5.files.errors import suggestion
+from manyt5.files.values import Count, Keyword, Maybe, Positive, Real, Strict, Switch
+from manyt5.recipe.shapes import NAMED_SHAPES, Shape, named_shape
+
+Density = Annotated[Positive, Field(lt=1)]
+SpanLength = Annotated[Positive, Field(ge=1)]
+
+
+def _inline(value: Any) -> Any:
+    """A table cell holds a mapping or a list as text, such as `{alpha: 0.3}`."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
+        return value
+    try:
+        return yaml.load(value, yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise ValueError(f"{value!r} is not a mapping like {{key: value, key: value}}") from None
+
+
+class _Sizes(Strict):
+    d_model: Count
+    d_ff: Count
+    heads: Count
+    d_kv: Count
+    encoder_layers: Count
+    decoder_layers: Count
+    feed_forward: Literal["gated-gelu", "relu"] = "gated-gelu"
+    tied_output: Switch = False
+
+
+def _shape(value: Any) -> Shape:
+    value = _inline(value)
+    if isinstance(value, Shape):
+        return value
+    if not isinstance(value, Mapping):
+        name = str(value).lower()
+        if not (shape := named_shape(name)):
+            raise ValueError(f"{value!r} is not a model size; {suggestion(name, NAMED_SHAPES)}")
+        return shape
+    try:
+        return Shape(**dict(_Sizes.model_validate(value)))
+    except ValidationError as error:
+        needed = [key for key, field in _Sizes.model_fields.items() if field.is_required()]
+        raise ValueError(
+            f"a shape has positive whole numbers for exactly the keys {', '.join(needed)}, and "
+            "may have feed_forward (gated-gelu or relu) and tied_output; check "
+            + ", ".join(sorted(str(finding["loc"][0]) for finding in error.errors()))
+        ) from None
+
+
+class Sampling(Strict):
+    alpha: Maybe[Annotated[Real, Field(le=1)]] = None
+    unimax_epochs: Maybe[Positive] = None
+
+    @model_validator(mode="after")
+    def _has_one_method(self) -> Self:
+        if (self.alpha is None) == (self.unimax_epochs is None):
+            raise ValueError("alpha and unimax_epochs are alternatives; give one of them")
+        return self
+
+
+class Objective(Strict):
+    """Span corruption takes the model's density and span length, unless it has its own."""
+
+    kind: Annotated[Literal["span_corruption", "prefix_lm"], Keyword] = "span_corruption"
+    weight: Positive = 1.0
+    noise_density: Maybe[Density] = None
+    mean_span_length: Maybe[SpanLength] = None
+
+    @model_validator(mode="after")
+    def _only_spans_have_a_density(self) -> Self:
+        if self.kind == "prefix_lm" and (self.noise_density or self.mean_span_length):
+            raise ValueError("prefix_lm has no noise_density or mean_span_length; remove them")
+        return self
+
+
+def _objectives(value: Any) -> list[Any]:
+    value = _inline(value)
+    listed = value if isinstance(value, list) else [value]
+    return [{"kind": item} if isinstance(item, str) else item for item in listed]
+
+
+ShapeValue = Annotated[Shape, BeforeValidator(_shape)]
+SamplingValue = Annotated[Sampling, BeforeValidator(_inline)]
+ObjectiveValue = Annotated[list[Objective], Field(min_length=1), BeforeValidator(_objectives)]

@@ -1,0 +1,87 @@
+"""The facts of a machine, as a profile's `site.yaml` gives them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from manyt5.files.values import Auto, Count, Keyword, Maybe, Positive, Strict, Switch, Whole
+
+Accelerator = Literal["rocm", "cuda", "cpu"]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class Partition(Strict):
+    """What one job may ask of a partition. An unknown limit is left to Slurm."""
+
+    max_minutes: Count = 24 * 60
+    max_nodes: Maybe[Count] = None
+    max_node_minutes: Maybe[Count] = None
+    cores_per_node: Maybe[Count] = None
+    memory_gib_per_node: Maybe[Positive] = None
+    devices_per_node: Maybe[Count] = None
+    whole_nodes: Switch = False
+
+    def minutes_on(self, nodes: int) -> int:
+        return min(self.max_minutes, (self.max_node_minutes or nodes * self.max_minutes) // nodes)
+
+
+class Site(Strict):
+    scheduler: Literal["local", "slurm"] = "local"
+    account: Maybe[str] = None
+    account_required: Switch = False
+
+    cpu_partition: Maybe[str] = None
+    gpu_partition: Maybe[str] = None
+    pilot_partition: Maybe[str] = None
+    partitions: dict[str, Partition] = Field(default={})
+    sbatch_options: dict[str, Maybe[str]] = Field(default={})
+    cpu_job_max_cores: Count = 64
+    train_minutes: Auto[Count] = None
+    stop_margin_minutes: Positive = 10.0
+
+    accelerator: Auto[Annotated[Accelerator, Keyword]] = None
+    devices_per_node: Auto[Count] = None
+    cores_per_device: Auto[Count] = None
+    host_memory_gib_per_device: Positive = 60.0
+    device_memory_gib: Auto[Positive] = None
+    device_peak_tflops: Maybe[Positive] = None
+    cpu_masks: list[str] = Field(default=[])
+
+    billed_gpu_hours_per_device_hour: Positive = 1.0
+    billed_gib_per_core: Maybe[Positive] = None
+
+    python: Maybe[str] = None
+    container: Maybe[str] = None
+    container_command: list[str] = Field(default=["singularity", "run"])
+    container_binds: list[str] = Field(default=[])
+    overlay: Maybe[str] = None
+    module_paths: list[str] = Field(default=[])
+    modules: list[str] = Field(default=[])
+    environment: dict[VariableName, Maybe[str]] = Field(default={})
+    cache_root: str = "/tmp"
+    cache_variables: list[VariableName] = Field(default=[])
+
+    check_space: Switch = True
+    prove_first: Switch = True
+    retries_without_progress: Whole = 3
+    startup_timeout_seconds: Positive = 1_800.0
+    hang_timeout_seconds: Positive = 600.0
+
+    @property
+    def software(self) -> dict[str, Any]:
+        """What decides whether training works here, and how fast."""
+        keys = {"accelerator", "container", "python", "modules", "environment"}
+        return self.model_dump(mode="json", include=keys)
+
+    def stop_margin_within(self, limit_minutes: float) -> float:
+        return min(self.stop_margin_minutes, limit_minutes / 4)
+
+    def sbatch_flags(self, options: Mapping[str, object]) -> list[str]:
+        """Those of `options` that are set, with the site's own."""
+        given = {"account": self.account, **options}
+        flags = [f"--{name}={value}" for name, value in given.items() if value]
+        return flags + [f"--{k}={v}" if v else f"--{k}" for k, v in self.sbatch_options.items()]
+
+    def partition(self, name: str | None) -> Partition:
+        return self.partitions.get(name or "default", Partition())

@@ -1,0 +1,194 @@
+"""The settings of a language's text and of a model, with their built-in defaults."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from manyt5.files.values import (
+    Auto,
+    Count,
+    Keyword,
+    Listed,
+    Maybe,
+    Positive,
+    Real,
+    Strict,
+    Switch,
+    Whole,
+)
+from manyt5.recipe.layout import Attention
+from manyt5.recipe.objectives import Objectives, PrefixLengths
+from manyt5.recipe.schedule import Schedule
+from manyt5.recipe.shapes import NAMED_SHAPES
+from manyt5.recipe.spans import span_lengths
+from manyt5.settings.model_values import (
+    Density,
+    Objective,
+    ObjectiveValue,
+    Sampling,
+    SamplingValue,
+    ShapeValue,
+    SpanLength,
+)
+
+ALTERNATIVES = (("sequences_per_step", "tokens_per_step"), ("steps", "train_tokens", "epochs"))
+Precision = Literal["fp32", "bf16"]
+
+
+def _safe_under_zero(name: Any) -> Any:
+    if str(name).lower() in ("adafactor", "lamb"):
+        raise ValueError(
+            f"{name} works on whole tensors, and ZeRO would give it flat slices, so its updates "
+            "would be wrong; use adamw or muon"
+        )
+    return name
+
+
+class TextSettings(Strict):
+    """What shapes a language's shards. No model has a say in these."""
+
+    sample_characters: Count = 500 * 10**9
+    text_field: str = "text"
+    quality_bins: Listed[Whole] = Field(default=[])
+    validation_share: Annotated[Positive, Field(le=0.5)] = 0.01
+    validation_characters: Count = 5 * 10**6
+    max_record_mb: Positive = 16.0
+    max_malformed_share: Annotated[Real, Field(le=1)] = 0.01
+
+
+class UpdateSettings(Strict):
+    """How batches become updates, in pre-training and in fine-tuning."""
+
+    input_length: Annotated[Count, Field(ge=8)] = 512
+    sequences_per_step: Maybe[Count] = 5_760
+    tokens_per_step: Maybe[Count] = None
+    steps: Maybe[Count] = 31_250
+    epochs: Maybe[Positive] = None
+    optimiser: Annotated[Literal["adamw", "muon"], Keyword, BeforeValidator(_safe_under_zero)] = (
+        "adamw"
+    )
+    learning_rate: Positive = 0.04
+    schedule: Annotated[Schedule, Keyword] = "cosine"
+    warmup_steps: Auto[Whole] = None
+    adam_beta1: Annotated[Real, Field(lt=1)] = 0.8
+    adam_beta2: Annotated[Real, Field(lt=1)] = 0.995
+    # A large batch's mean gradient on the embedding can be as small as the usual 1e-8.
+    adam_epsilon: Positive = 1e-12
+    weight_decay: Real = 0.0
+    gradient_clip: Real = 1.0
+    precision: Auto[Annotated[Precision, Keyword]] = None
+
+    @property
+    def longest_row(self) -> int:
+        return self.input_length
+
+    @model_validator(mode="after")
+    def _refuse_clashing_alternatives(self) -> Self:
+        for group in ALTERNATIVES:
+            given = [name for name in group if name in self.model_fields_set]
+            chosen = [name for name in given if getattr(self, name) is not None]
+            if len(chosen) > 1:
+                raise ValueError(f"{' and '.join(chosen)} are alternatives; keep one of them")
+        return self
+
+
+class RecipeSettings(UpdateSettings):
+    """What decides a model's weights, and so cannot change under a started training."""
+
+    model: ShapeValue = NAMED_SHAPES["base"]
+    init_from: Maybe[str] = None
+    vocab_size: Count = 32_768
+    tokenizer: Maybe[str] = None
+    tokenizer_sample_characters: Count = 200 * 10**6
+    sampling: SamplingValue = Sampling(alpha=0.3)
+    objective: ObjectiveValue = Field(default=[Objective()])
+    noise_density: Density = 0.15
+    mean_span_length: SpanLength = 3.0
+    train_tokens: Maybe[Count] = None
+    max_epochs: Maybe[Positive] = None
+    z_loss: Real = 1e-4
+
+    @property
+    def given_tokenizer(self) -> str | None:
+        return self.tokenizer or self.init_from
+
+    @property
+    def longest_row(self) -> int:
+        return max(self.input_length, self.objectives.target_length)
+
+    @property
+    def objectives(self) -> Objectives:
+        parts = tuple(
+            PrefixLengths(self.input_length)
+            if part.kind == "prefix_lm"
+            else span_lengths(
+                self.input_length,
+                part.noise_density or self.noise_density,
+                part.mean_span_length or self.mean_span_length,
+            )
+            for part in self.objective
+        )
+        weight = sum(part.weight for part in self.objective)
+        return Objectives(parts, tuple(part.weight / weight for part in self.objective))
+
+
+class ExecutionSettings(Strict):
+    """How a training is carried out. These may change at any time."""
+
+    nodes: Count = 1
+    sequences_per_device: Auto[Count] = None
+    zero_stage: Auto[Annotated[Whole, Field(ge=1, le=3)]] = None
+    offload: Auto[Switch] = None
+    activation_checkpointing: Auto[Switch] = None
+    tensor_parallel: Count = 1
+    compile: Auto[Switch] = None
+    attention: Auto[Annotated[Attention, Keyword]] = None
+    deepspeed: Maybe[str] = None
+    log_every_steps: Count = 10
+    validate_every_steps: Count = 1_000
+    validation_sequences: Count = 2_048
+    checkpoint_every_steps: Maybe[Count] = None
+    checkpoint_every_minutes: Maybe[Positive] = 30.0
+    keep_checkpoints: Annotated[Count, Field(ge=2)] = 3
+    milestone_steps: Listed[Count] = Field(default=[])
+    tokens_per_second_per_device: Maybe[Positive] = None
+
+
+class TrainingSettings(UpdateSettings, ExecutionSettings):
+    """What the training loop needs to know, whatever it trains."""
+
+    @property
+    def patience(self) -> int | None:
+        """How many validations in a row may bring no new best."""
+        return None
+
+
+class ModelSettings(RecipeSettings, TrainingSettings):
+    extend_to_steps: Maybe[Count] = None
+
+
+class Defaults(ModelSettings, TextSettings):
+    """The config's `defaults`, and the settings that a row of the table may override."""
+
+
+def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """`upper` over `lower`, where choosing one alternative unsets the others."""
+    merged = {**lower, **upper}
+    for group in ALTERNATIVES:
+        if any(upper.get(name) is not None for name in group):
+            merged.update({name: upper.get(name) for name in group})
+        else:
+            merged.update({name: lower[name] for name in group if name in lower})
+    return merged
+
+
+_Settings = TypeVar("_Settings", bound=Strict)
+
+
+def merge_settings(kind: type[_Settings], *layers: Mapping[str, Any]) -> _Settings:
+    """Settings of one kind, from its built-in defaults and then each of the layers."""
+    merged = dict(kind())
+    for layer in layers:
+        merged = overlay(merged, layer)
+    return kind.model_validate({key: merged[key] for key in kind.model_fields})

@@ -1,0 +1,1 @@
+"""This package samples a corpus into shards, and accounts for every document."""

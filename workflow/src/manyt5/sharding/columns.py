@@ -1,0 +1,66 @@
+"""The text column of Parquet and Arrow files, as Hugging Face datasets saves them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from manyt5.files.errors import UserError, suggestion
+
+_ROWS_PER_BATCH = 256
+_END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
+
+
+def text_columns(path: Path, field: str) -> Iterator[tuple[Any, float]]:
+    """Stretches of the column as bytes, each with the share of the file read so far."""
+    batches = _parquet_batches if path.suffix.lower() == ".parquet" else _arrow_batches
+    try:
+        for batch, share_read in batches(path, field):
+            column = batch.column(field)
+            if pa.types.is_dictionary(column.type):
+                column = column.dictionary_decode()
+            yield column.cast(pa.large_binary()), share_read
+    except MemoryError:
+        raise
+    except pa.ArrowException as error:
+        raise OSError(str(error)) from error
+
+
+def _parquet_batches(path: Path, field: str) -> Iterator[tuple[Any, float]]:
+    options = {"buffer_size": 2**20, "pre_buffer": False, "page_checksum_verification": True}
+    with pq.ParquetFile(path, **options) as file:
+        _check_field(path, file.schema_arrow, field)
+        rows = 0
+        for batch in file.iter_batches(_ROWS_PER_BATCH, columns=[field], use_threads=False):
+            rows += len(batch)
+            yield batch, rows / file.metadata.num_rows
+
+
+def _arrow_batches(path: Path, field: str) -> Iterator[tuple[Any, float]]:
+    with pa.OSFile(str(path)) as file:
+        if file.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(file)
+            _check_field(path, reader.schema, field)
+            for index in range(reader.num_record_batches):
+                yield reader.get_batch(index), (index + 1) / reader.num_record_batches
+            return
+        # pyarrow accepts a stream that was cut between two batches.
+        if file.size() < 8 or file.read_at(8, file.size() - 8) != _END_OF_STREAM:
+            raise EOFError("its end mark is missing")
+        file.seek(0)
+        reader = pa.ipc.open_stream(file)
+        _check_field(path, reader.schema, field)
+        for batch in reader:
+            yield batch, file.tell() / file.size()
+
+
+def _check_field(path: Path, schema: Any, field: str) -> None:
+    if field not in schema.names:
+        advice = suggestion(field, schema.names)
+        raise UserError(f"{path} has no column {field!r}; set text_field: {advice}")
+    kind = schema.field(field).type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_nested(kind) or not any(name in str(kind) for name in ("string", "binary")):
+        raise UserError(f"{path}: the column {field!r} holds {kind}, not text; set text_field")

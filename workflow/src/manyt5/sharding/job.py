@@ -1,0 +1,191 @@
+"""The shard stage: samples a corpus, holds out validation text, and accounts for all of it."""
+
+import io
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from manyt5.data import shards
+from manyt5.data.hashing import HASH_RANGE, hash_bytes, key_of, permutation
+from manyt5.data.parallel import ordered_map
+from manyt5.files.errors import UserError
+from manyt5.files.progress import Progress, say
+from manyt5.files.storage import read_json, write_atomically, write_json
+from manyt5.results.paths import PROGRESS, SHARD_FILES, UNIT_NOTES
+from manyt5.results.records import Outcome
+from manyt5.sharding.readers import Reader
+from manyt5.sharding.report import file_accounts, refuse_malformed, shard_warnings
+from manyt5.sharding.sample_plan import SamplePlan, Size, estimate_size, plan_sample
+from manyt5.sharding.tally import Tally
+from manyt5.sharding.units import UnitResult, UnitWriter, texts_of
+from manyt5.sharding.validation_split import Candidates
+from manyt5.sources.corpus import work_units
+from manyt5.stages.shard import ShardManifest, ShardSpec
+
+_PLAN = "plan.json"
+
+
+@dataclass
+class _OwnValidation:
+    """The validation split that a data set brings along."""
+
+    tallies: list[Tally] = field(default_factory=list)
+    hashes: set[int] = field(default_factory=set)
+    documents: list[bytes] = field(default_factory=list)
+
+
+class _Scan:
+    """What one pass over the training files found."""
+
+    def __init__(self, units: list[UnitResult]) -> None:
+        self.units = units
+        self.tallies = [tally for unit in units for tally in unit.tallies]
+        self.blocks = np.concatenate([unit.blocks for unit in units])
+        self.candidates = Candidates()
+        self.documents = int(self.blocks["documents"].sum())
+        self.characters = int(self.blocks["characters"].sum())
+        for unit in units:
+            for text, copies in unit.candidates.copies.items():
+                self.candidates.add(text, copies)
+                self.documents += copies
+                self.characters += copies * len(text.decode())
+        self.documents_not_sampled = sum(tally.documents_not_sampled for tally in self.tallies)
+
+    @property
+    def corpus_size(self) -> Size:
+        documents = self.documents + self.documents_not_sampled
+        return Size(documents, self.characters * documents / max(1, self.documents))
+
+
+def shard(spec: ShardSpec, cores: int) -> Outcome:
+    reader = Reader(spec.corpus.root, spec.settings, spec.seed)
+    own = _read_own_validation(spec, reader)
+    scan = _scan_until_enough(spec, reader, own, cores)
+    validation, returned = _hold_out(spec, scan) if not own.documents else (own.documents, [])
+    validation_characters = sum(len(document.decode()) for document in validation)
+    write_atomically(spec.folder / shards.VALIDATION, shards.pack(validation))
+    blocks = np.concatenate([scan.blocks, _write_last_shard(spec, len(scan.units), returned)])
+    held_out_characters = 0 if own.documents else validation_characters
+    index = _write_index(spec, blocks, spec.settings.sample_characters - held_out_characters)
+
+    tallies = scan.tallies + own.tallies
+    documents_train = int(index["documents"].sum())
+    trimmed = int(blocks["documents"].sum()) - documents_train
+    own_documents = sum(t.documents_read - t.documents_malformed for t in own.tallies)
+    manifest = ShardManifest(
+        language=spec.language,
+        documents_read=sum(tally.documents_read for tally in tallies),
+        documents_train=documents_train,
+        documents_validation=len(validation),
+        documents_not_sampled=scan.documents_not_sampled + trimmed,
+        documents_malformed=sum(tally.documents_malformed for tally in tallies),
+        documents_also_in_validation=sum(u.documents_also_in_validation for u in scan.units),
+        documents_validation_unused=own_documents - len(own.documents),
+        characters_train=int(index["characters"].sum()),
+        characters_validation=validation_characters,
+        characters_in_corpus=round(scan.corpus_size.characters),
+        characters_in_corpus_is_estimate=scan.documents_not_sampled > 0,
+        validation_source="own split" if own.documents else "text hash",
+        files=file_accounts(spec.corpus, tallies),
+    )
+    names = [shards.INDEX, shards.VALIDATION, *map(shards.shard_name, range(len(scan.units) + 1))]
+    return Outcome(
+        summary=f"{documents_train:,} documents to train on and {len(validation):,} to validate",
+        manifest=manifest,
+        warnings=shard_warnings(spec, manifest, tallies),
+        outputs=[spec.folder / name for name in names],
+        scratch=[
+            *(spec.folder / name for name in (_PLAN, PROGRESS)),
+            *spec.folder.glob(UNIT_NOTES),
+            *(path for path in spec.folder.glob(SHARD_FILES) if path.name not in names),
+        ],
+    )
+
+
+def _read_own_validation(spec: ShardSpec, reader: Reader) -> _OwnValidation:
+    files = spec.corpus.files_for("validation")
+    own = _OwnValidation([Tally(file.name) for file in files])
+    bound = spec.settings.validation_characters
+    kept_share = 2 * bound / max(1, estimate_size(reader, files)[0].characters)
+    candidates = Candidates()
+    for text in (text for tally in own.tallies for text in texts_of(reader, tally)):
+        document = text.encode()
+        own.hashes.add(text_hash := hash_bytes(document))
+        if text_hash < kept_share * HASH_RANGE or not candidates.copies:
+            candidates.add(document)
+    own.documents, _ = candidates.split(float("inf"), bound)
+    return own
+
+
+def _scan_until_enough(spec: ShardSpec, reader: Reader, own: _OwnValidation, cores: int) -> _Scan:
+    """One pass nearly always does. Another follows if the files' heads misled the estimate."""
+    settings, needs_validation = spec.settings, not own.documents
+    if saved := read_json(spec.folder / _PLAN):
+        plan = SamplePlan(**saved["plan"])
+    else:
+        size, heads = estimate_size(reader, spec.corpus.files_for("train"))
+        if not size.characters:
+            refuse_malformed(spec, heads)  # Before hours are spent on a wrong text_field.
+        plan = plan_sample(size, settings, needs_validation)
+    while True:
+        write_json(spec.folder / _PLAN, {"plan": asdict(plan)})
+        scan = _scan(spec, UnitWriter(spec.folder, reader, plan, own.hashes), cores)
+        refuse_malformed(spec, scan.tallies + own.tallies)
+        if plan.rate < 1 and scan.characters < settings.sample_characters:
+            better = plan_sample(scan.corpus_size, settings, needs_validation)
+            plan = replace(better, rate=min(1.0, max(better.rate, 1.2 * plan.rate)))
+        elif not scan.documents:
+            raise UserError(f"{spec.corpus.location} holds no text to train on; check `corpus`")
+        elif needs_validation and not scan.candidates.copies:
+            plan = replace(plan, candidate_share=min(1.0, 16 * plan.candidate_share))
+        else:
+            return scan
+        say(f"shard {spec.language}: the first estimate fell short; reading again with {plan}")
+
+
+def _scan(spec: ShardSpec, writer: UnitWriter, cores: int) -> _Scan:
+    files = spec.corpus.files_for("train")
+    units = work_units(files)
+    # Largest first, so that no core is left alone with a large unit at the end.
+    tasks = sorted(enumerate(units), key=lambda task: -sum(f.stored_bytes for f in task[1]))
+    progress = Progress(f"shard {spec.language}")
+    results: dict[int, UnitResult] = {}
+    finished = ordered_map(writer, tasks, min(cores, len(units)), lookahead=len(units))
+    for (number, _), result in zip(tasks, finished, strict=True):
+        results[number] = result
+        progress.update(sum(len(unit.tallies) for unit in results.values()) / len(files))
+    if faults := [fault for unit in results.values() for fault in unit.unreadable_files]:
+        raise UserError(*faults)
+    return _Scan([results[number] for number in range(len(units))])
+
+
+def _hold_out(spec: ShardSpec, scan: _Scan) -> tuple[list[bytes], list[bytes]]:
+    """The validation documents, and the candidates that go back to training."""
+    settings = spec.settings
+    share = settings.validation_share * min(1, settings.sample_characters / scan.characters)
+    validation, returned = scan.candidates.split(
+        share * scan.documents, min(share * scan.characters, settings.validation_characters)
+    )
+    is_the_only_text = len(validation) == scan.documents
+    return ([], validation) if is_the_only_text else (validation, returned)
+
+
+def _write_last_shard(spec: ShardSpec, number: int, documents: list[bytes]) -> shards.Blocks:
+    content = io.BytesIO()
+    writer = shards.ShardWriter(content, number)
+    for document in documents:
+        writer.add(document, len(document.decode()))
+    blocks = writer.finish()
+    write_atomically(spec.folder / shards.shard_name(number), content.getvalue())
+    return blocks
+
+
+def _write_index(spec: ShardSpec, blocks: shards.Blocks, characters: int) -> shards.Blocks:
+    """Shuffles the blocks, and keeps as many as hold `characters`."""
+    shuffled = blocks[permutation(key_of("blocks", spec.seed, spec.language), len(blocks))]
+    ends = np.cumsum(shuffled["characters"], dtype=np.int64)
+    index = shuffled[: np.searchsorted(ends, characters) + 1]
+    content = io.BytesIO()
+    np.save(content, index)
+    write_atomically(spec.folder / shards.INDEX, content.getvalue())
+    return index

@@ -1,0 +1,114 @@
+"""Turns one group of corpus files into one shard. A finished group is never read again."""
+
+import base64
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manyt5.data.hashing import HASH_RANGE, hash_bytes
+from manyt5.data.shards import BLOCK, Blocks, ShardWriter, shard_name
+from manyt5.files.errors import UserError
+from manyt5.files.progress import Progress
+from manyt5.files.storage import flush_to_disk, read_json, write_json
+from manyt5.results.paths import PROGRESS, UNIT_NOTES
+from manyt5.sharding.readers import Reader
+from manyt5.sharding.sample_plan import SamplePlan
+from manyt5.sharding.tally import Tally
+from manyt5.sharding.validation_split import Candidates
+from manyt5.sources.corpus import CorpusFile
+
+
+@dataclass(frozen=True)
+class UnitResult:
+    blocks: Blocks
+    tallies: list[Tally]
+    candidates: Candidates
+    documents_also_in_validation: int
+    unreadable_files: Sequence[str] = ()
+
+
+def texts_of(reader: Reader, tally: Tally) -> Iterator[str]:
+    """One of HPLT's files takes many minutes, so it has a progress line of its own."""
+    progress = Progress(f"reading {tally.name}", every_seconds=60, says_end=False)
+    for texts in reader.batches(tally):
+        yield from texts
+        progress.update(tally.share_of_file_read)
+
+
+@dataclass(frozen=True)
+class UnitWriter:
+    folder: Path
+    reader: Reader
+    plan: SamplePlan
+    # The hashes of the data set's own validation split, if it has one.
+    barred_hashes: Set[int]
+
+    def __call__(self, task: tuple[int, Sequence[CorpusFile]]) -> UnitResult:
+        number, files = task
+        inputs = {
+            "plan": asdict(self.plan),
+            "files": {file.name: file.stored_bytes for file in files},
+            "barred_hashes": sum(self.barred_hashes),
+        }
+        result = self._recall(number, inputs)
+        if result is None:
+            try:
+                result = self._write(number, files)
+            except UserError as error:
+                # The other groups go on, so that one pass finds most of the bad files.
+                return UnitResult(np.empty(0, BLOCK), [], Candidates(), 0, error.problems)
+            self._note(number, inputs, result)
+        return result
+
+    def _write(self, number: int, files: Sequence[CorpusFile]) -> UnitResult:
+        reader = replace(self.reader, sample_rate=self.plan.rate)
+        tallies = [Tally(file.name) for file in files]
+        candidates, barred = Candidates(), 0
+        candidate_limit = int(self.plan.candidate_share * HASH_RANGE)
+        self._note_path(number).unlink(missing_ok=True)
+        with (self.folder / shard_name(number)).open("wb") as file:
+            writer = ShardWriter(file, number)
+            for text in (text for tally in tallies for text in texts_of(reader, tally)):
+                document = text.encode()
+                text_hash = hash_bytes(document)
+                if text_hash in self.barred_hashes:
+                    barred += 1
+                elif text_hash < candidate_limit:
+                    candidates.add(document)
+                else:
+                    writer.add(document, len(text))
+            blocks = writer.finish()
+            flush_to_disk(file)
+        return UnitResult(blocks, tallies, candidates, barred)
+
+    def _note_path(self, number: int) -> Path:
+        return self.folder / UNIT_NOTES.replace("*", f"{number:03}")
+
+    def _note(self, number: int, inputs: dict[str, Any], result: UnitResult) -> None:
+        note = {
+            "inputs": inputs,
+            "blocks": base64.b64encode(result.blocks.tobytes()).decode(),
+            "tallies": [asdict(tally) for tally in result.tallies],
+            "candidates": {text.decode(): n for text, n in result.candidates.copies.items()},
+            "documents_also_in_validation": result.documents_also_in_validation,
+        }
+        write_json(self._note_path(number), note)
+        write_json(self.folder / PROGRESS, {"shard": number, "plan": inputs["plan"]})
+
+    def _recall(self, number: int, inputs: dict[str, Any]) -> UnitResult | None:
+        note = read_json(self._note_path(number))
+        shard = self.folder / shard_name(number)
+        if not note or note["inputs"] != inputs or not shard.exists():
+            return None
+        blocks = np.frombuffer(base64.b64decode(note["blocks"]), dtype=BLOCK)
+        if shard.stat().st_size != blocks["stored_bytes"].sum():
+            return None
+        return UnitResult(
+            blocks,
+            [Tally(**tally) for tally in note["tallies"]],
+            Candidates({text.encode(): n for text, n in note["candidates"].items()}),
+            note["documents_also_in_validation"],
+        )

@@ -1,0 +1,1 @@
+"""This package finds what users bring: corpora, task files, tokenizers and models."""

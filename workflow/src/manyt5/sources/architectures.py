@@ -1,0 +1,65 @@
+"""What a Hugging Face `config.json` says about a model's size."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from manyt5.files.errors import UserError
+from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, POSITION_MAX_DISTANCE, Shape
+
+_FIXED_IN_OUR_T5 = {
+    "relative_attention_num_buckets": POSITION_BUCKETS,
+    "relative_attention_max_distance": POSITION_MAX_DISTANCE,
+    "layer_norm_epsilon": NORM_EPSILON,
+}
+
+
+def t5_shape(name: str, config: Mapping[str, Any]) -> Shape:
+    """Of a checkpoint that our T5 can take over exactly."""
+    kind = config.get("model_type")
+    activation = config.get("feed_forward_proj", "relu" if kind == "t5" else "gated-gelu")
+    found = {"model_type": kind, "feed_forward_proj": activation} | {
+        key: config.get(key, value) for key, value in _FIXED_IN_OUR_T5.items()
+    }
+    allowed: dict[str, list[Any]] = {key: [value] for key, value in _FIXED_IN_OUR_T5.items()}
+    allowed |= {"model_type": ["t5", "mt5"], "feed_forward_proj": ["relu", "gated-gelu"]}
+    for key, value in found.items():
+        if value not in allowed[key]:
+            raise UserError(
+                f"{name} has {key} {value!r}, and pre-training can go on only from "
+                f"{' or '.join(map(repr, allowed[key]))}; use it under `finetunes` instead"
+            )
+    # transformers 5 saves every T5 as tied, and tells the two kinds apart by the scaling.
+    is_tied = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True))
+    try:
+        return Shape(
+            *(config[key] for key in ("d_model", "d_ff", "num_heads", "d_kv", "num_layers")),
+            decoder_layers=config.get("num_decoder_layers") or config["num_layers"],
+            feed_forward=activation,
+            tied_output=kind == "t5" and is_tied,
+        )  # type: ignore[misc]
+    except KeyError as error:
+        raise UserError(f"the config.json of {name} lacks {error}; restore it") from None
+
+
+def similar_shape(config: Mapping[str, Any]) -> Shape:
+    """A T5 of about the same cost, for forecasts. A causal model is one with no decoder."""
+
+    def first(*keys: str, default: int) -> int:
+        return next((config[key] for key in keys if isinstance(config.get(key), int)), default)
+
+    width = first("d_model", "hidden_size", "n_embd", default=768)
+    heads = first("num_heads", "num_attention_heads", "n_head", default=max(1, width // 64))
+    layers = first("num_layers", "encoder_layers", "num_hidden_layers", "n_layer", default=12)
+    is_gated = "gated" in config.get("feed_forward_proj", "") or config.get("hidden_act") == "silu"
+    return Shape(
+        d_model=width,
+        d_ff=first("d_ff", "intermediate_size", "n_inner", "encoder_ffn_dim", default=4 * width),
+        heads=heads,
+        d_kv=first("d_kv", "head_dim", default=width // heads),
+        encoder_layers=layers,
+        decoder_layers=first("num_decoder_layers", "decoder_layers", default=layers)
+        if config.get("is_encoder_decoder")
+        else 0,
+        feed_forward="gated-gelu" if is_gated else "relu",
+        tied_output=config.get("tie_word_embeddings", True),
+    )

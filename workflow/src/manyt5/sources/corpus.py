@@ -1,0 +1,126 @@
+"""Finds a language's files, and decides from their names what each one is for."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from manyt5.files.errors import UserError
+from manyt5.files.values import Strict
+
+Role = Literal["train", "validation", "test split", "other quality bin", "unknown format"]
+Format = Literal["jsonl", "text", "parquet", "arrow"]
+
+COMPRESSION_SUFFIXES = (".zst", ".zstd", ".gz", ".xz", ".bz2")
+_FORMATS: dict[str, Format] = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".txt": "text",
+    ".text": "text",
+    ".parquet": "parquet",
+    ".arrow": "arrow",
+}
+_NOT_TEXT = re.compile(
+    r".*\.(md5|sha\d*|crc|map)(sum)?(\.txt)?|(md5|sha\d*|check)sums?(\.\w+)?"
+    r"|(counts|manifest|state|dataset_infos?|dataset_dict)\.json|cache-\w+\.arrow"
+    r"|(readme|licen[cs]e)(\.md|\.txt)?|sources\.md|_success|thumbs\.db|desktop\.ini",
+    re.IGNORECASE,
+)
+_VALIDATION = re.compile(r"(^|[/._-])(validation|valid|val|dev)([/._\d-]|$)", re.IGNORECASE)
+_TEST = re.compile(r"(^|[/._-])test([/._\d-]|$)", re.IGNORECASE)
+_QUALITY_BIN = re.compile(r"(\d+)_\d+\.")
+
+
+class CorpusFile(Strict):
+    """`name` is relative to the corpus's root, so that moving the corpus changes nothing."""
+
+    name: str
+    stored_bytes: int
+    role: Role
+
+
+class Corpus(Strict):
+    location: str
+    root: Path
+    files: list[CorpusFile]
+
+    def files_for(self, *roles: Role) -> list[CorpusFile]:
+        return [file for file in self.files if file.role in roles]
+
+
+def file_format(name: str) -> Format | None:
+    path = Path(name.lower())
+    if path.suffix not in COMPRESSION_SUFFIXES:
+        return _FORMATS.get(path.suffix)
+    inner = _FORMATS.get(Path(path.stem).suffix)
+    return inner if inner in ("jsonl", "text") else None
+
+
+def without_endings(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.suffix.lower() in COMPRESSION_SUFFIXES:
+        path = path.with_suffix("")
+    return str(path.with_suffix(""))
+
+
+def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
+    """The files at a folder, file or glob. It has none if nothing is there."""
+    path = Path(location).expanduser()
+    try:
+        is_literal = path.exists()
+        # Path.glob takes no absolute pattern.
+        matches = [path] if is_literal else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        root = path if path.is_dir() else path.parent
+        while not is_literal and glob.has_magic(str(root)):
+            root = root.parent
+        sizes = {
+            file.relative_to(root).as_posix(): file.stat().st_size
+            for match in matches
+            for file in _files_under(match)
+            if file == path or not _NOT_TEXT.fullmatch(file.name)
+        }
+    except OSError as error:
+        raise UserError(
+            f"the corpus at {location} cannot be listed: {error.filename}: {error.strerror}; "
+            "mend the permissions or the link"
+        ) from None
+    roles = {name: _role(name, quality_bins) for name in sorted(sizes)}
+    if not {"train", "other quality bin"} & set(roles.values()) and len(roles) == 1:
+        # A lone file is the corpus, whatever it is called.
+        roles = {name: "train" if file_format(name) else role for name, role in roles.items()}
+    files = [CorpusFile(name=name, stored_bytes=sizes[name], role=roles[name]) for name in roles]
+    return Corpus(location=location, root=root, files=files)
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    with os.scandir(path) as entries:
+        visible = [entry.name for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
+    for name in visible:
+        yield from _files_under(path / name)
+
+
+def _role(name: str, quality_bins: Sequence[int]) -> Role:
+    if not file_format(name):
+        return "unknown format"
+    if _VALIDATION.search(name):
+        return "validation"
+    if _TEST.search(name):
+        return "test split"
+    quality_bin = _QUALITY_BIN.match(Path(name).name)
+    if quality_bins and not (quality_bin and int(quality_bin[1]) in quality_bins):
+        return "other quality bin"
+    return "train"
+
+
+def work_units(files: Sequence[CorpusFile]) -> list[list[CorpusFile]]:
+    """Groups of files that each become one shard: few for Lustre, enough for many cores."""
+    # Coarse, so that fetching one file again leaves the other groups as they were.
+    total_bytes = sum(file.stored_bytes for file in files)
+    count = min(len(files), 256, max(16, 2 ** (total_bytes // 512_000_000).bit_length()))
+    return [list(files[first::count]) for first in range(count)]

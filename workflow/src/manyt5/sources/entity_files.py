@@ -1,0 +1,56 @@
+"""Reads the tokens and tags of Universal NER's and WikiANN's files."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from manyt5.files.errors import UserError
+from manyt5.files.record_files import read_records
+from manyt5.files.text_files import read_text
+
+_WIKIANN_TAGS = dict(enumerate(["O", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC"]))
+_TAG = re.compile(r"O|[BI]-\w+")
+Tagged = Iterator[tuple[list[str], list[str]]]
+
+
+def read_tagged(path: Path) -> Tagged:
+    return _wikiann(path) if path.suffix == ".parquet" else _universal_ner(path)
+
+
+def count_sentences(path: Path) -> int:
+    """Quick enough for a plan over all of WikiANN."""
+    if path.suffix != ".parquet":
+        return sum(1 for _ in read_tagged(path))
+    import pyarrow.parquet
+
+    try:
+        return int(pyarrow.parquet.read_metadata(path).num_rows)
+    except (pyarrow.ArrowException, OSError):
+        return sum(1 for _ in read_tagged(path))  # Which says what is wrong.
+
+
+def _wikiann(path: Path) -> Tagged:
+    for place, record in read_records(path, ["tokens", "ner_tags"]):
+        tokens = record["tokens"] or []
+        tags = [_WIKIANN_TAGS.get(tag, str(tag)) for tag in record["ner_tags"] or []]
+        if len(tokens) != len(tags) or None in tokens or not all(map(_TAG.fullmatch, tags)):
+            raise UserError(f"{place}: each token needs one tag from 0 to 6; fetch the file again")
+        yield tokens, tags
+
+
+def _universal_ner(path: Path) -> Tagged:
+    tokens: list[str] = []
+    tags: list[str] = []
+    for number, line in enumerate([*read_text(path).split("\n"), ""], 1):
+        if tokens and not line.strip():
+            yield tokens, tags
+            tokens, tags = [], []
+        elif line.strip() and not line.startswith("#"):
+            cells = line.split("\t")
+            if len(cells) < 3 or not _TAG.fullmatch(cells[2].strip()):
+                raise UserError(
+                    f"{path} line {number}: expected an index, a token and a tag such as B-PER, "
+                    "with tabs between them; mend the line"
+                )
+            tokens.append(cells[1])
+            tags.append(cells[2].strip())

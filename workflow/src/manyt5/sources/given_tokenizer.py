@@ -1,0 +1,97 @@
+"""A SentencePiece model from elsewhere, and the checkpoint that may come with it."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from sentencepiece import sentencepiece_model_pb2
+
+from manyt5.files.errors import UserError
+from manyt5.files.values import Strict
+from manyt5.recipe.objectives import USUAL_SENTINELS
+from manyt5.recipe.vocabulary import EOS_ID, PAD_ID, UNKNOWN_ID, embedding_rows
+from manyt5.results.paths import TOKENIZER_MODEL
+from manyt5.results.trainings import TrainingRecord
+from manyt5.settings.training import ModelSettings, merge_settings
+from manyt5.sources.architectures import t5_shape
+from manyt5.sources.pretrained import Pretrained
+
+_SENTINEL = re.compile(r"▁?<extra_id_\d+>")
+
+
+class GivenTokenizer(Strict):
+    # None once a training has its own copy.
+    path: Path | None
+    checksum: str
+    sentinels: int
+
+
+def checksum_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def without_sentinels(path: Path, content: bytes) -> tuple[Any, int]:
+    """The parsed model, and how many sentinels it had at its end. mT5's has them, T5's not."""
+    try:
+        model = sentencepiece_model_pb2.ModelProto.FromString(content)
+    except DecodeError:
+        model = None
+    if model is None or len(model.pieces) <= UNKNOWN_ID:
+        raise UserError(f"{path} is not a SentencePiece model; name a spiece.model file")
+    trainer = model.trainer_spec
+    ids = (trainer.pad_id, trainer.eos_id, trainer.unk_id)
+    if ids != (PAD_ID, EOS_ID, UNKNOWN_ID) or trainer.model_type != trainer.UNIGRAM:
+        raise UserError(
+            f"{path} is a {trainer.ModelType.Name(trainer.model_type).lower()} model with padding, "
+            f"EOS and unknown at {ids}; a T5 needs a unigram model with them at (0, 1, 2)"
+        )
+    pieces = len(model.pieces)
+    while _SENTINEL.fullmatch(model.pieces[-1].piece):
+        model.pieces.pop()
+    return model, pieces - len(model.pieces)
+
+
+def with_given_parts(
+    settings: ModelSettings, started: TrainingRecord | None
+) -> tuple[ModelSettings, GivenTokenizer | None]:
+    """A given tokenizer decides `vocab_size`, and a checkpoint also `model`."""
+    if not settings.given_tokenizer:
+        return settings, None
+    saved = started.identity if started else {}
+    if (saved.get("init_from"), saved.get("tokenizer")) == (settings.init_from, settings.tokenizer):
+        # The training has what it needs of them, so they may be gone by now.
+        decided = ["vocab_size", "model"] if settings.init_from else ["vocab_size"]
+        kept = {key: saved[key] for key in decided}
+        given = GivenTokenizer(path=None, **saved["given_tokenizer"])
+        return merge_settings(ModelSettings, dict(settings), kept), given
+
+    source = Pretrained(settings.given_tokenizer)
+    is_file = source.path.is_file() or source.path.suffix == ".model"
+    path = source.path if is_file else source.small_file(TOKENIZER_MODEL)
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UserError(f"the tokenizer {path} cannot be read: {error.strerror}") from None
+    model, own_sentinels = without_sentinels(path, content)
+    usual, needed = own_sentinels or USUAL_SENTINELS, settings.objectives.sentinels
+    sentinels = max(usual, needed)
+    pieces = len(model.pieces) + sentinels
+    derived: dict[str, Any] = {"vocab_size": embedding_rows(pieces)}
+    if settings.init_from:
+        config = Pretrained(settings.init_from).config()
+        derived = {"model": t5_shape(settings.init_from, config)}
+        derived["vocab_size"] = config.get("vocab_size", 0)
+        if needed > usual:
+            raise UserError(
+                f"the objective needs {needed} sentinels, and {settings.init_from} has {usual}; "
+                "lower input_length or noise_density, or lengthen the spans"
+            )
+        if pieces > derived["vocab_size"]:
+            raise UserError(
+                f"{path} has {pieces:,} pieces with its sentinels, and {settings.init_from} only "
+                f"{derived['vocab_size']:,} rows; use the tokenizer that it was trained with"
+            )
+    given = GivenTokenizer(path=path, checksum=checksum_of(content), sentinels=sentinels)
+    return settings.model_copy(update=derived), given

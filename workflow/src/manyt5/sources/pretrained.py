@@ -1,0 +1,88 @@
+"""Models and tokenizers from elsewhere: a folder, or a name on the Hugging Face Hub."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from manyt5.files.errors import UserError
+
+# Many repositories hold their weights in several formats; the first that is there is taken.
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_BYTES_CHECKED = 2**20
+_HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """`name` is a path, or `owner/model` with an optional `@revision`."""
+
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name).expanduser()
+
+    @property
+    def on_hub(self) -> tuple[str, str | None] | None:
+        """The repository and revision."""
+        match = None if self.path.exists() else _HUB_NAME.fullmatch(self.name)
+        return (match[1], match[2]) if match else None
+
+    @property
+    def label(self) -> str:
+        return re.sub(r"[^\w.-]", "--", self.name)
+
+    def small_file(self, name: str) -> Path:
+        """One that the plan needs, long before the weights are fetched."""
+        if self.on_hub:
+            return _from_hub(*self.on_hub, name)
+        if not (self.path / name).is_file():
+            raise UserError(
+                f"{self.path / name} does not exist; name a folder in Hugging Face's format, or a "
+                "model on the Hub such as google/mt5-base"
+            )
+        return self.path / name
+
+    def checksum(self) -> str | None:
+        """Of a folder's config and the ends of its weights. None if it has no weights."""
+        files = sorted(path for pattern in WEIGHT_FILES for path in self.path.glob(pattern))
+        digest = hashlib.sha256()
+        for path in [*files, *self.path.glob("config.json")]:
+            with path.open("rb") as file:
+                digest.update(file.read(_BYTES_CHECKED))
+                digest.update(str(size := file.seek(0, 2)).encode())
+                file.seek(max(0, size - _BYTES_CHECKED))
+                digest.update(file.read())
+        return digest.hexdigest()[:16] if files else None
+
+    def config(self) -> dict[str, Any]:
+        path = self.small_file("config.json")
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{path} is not a JSON object ({error}); restore it") from None
+
+
+@cache
+def _from_hub(repository: str, revision: str | None, name: str) -> Path:
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+    except Exception as error:  # Its errors differ between versions and HTTP clients.
+        raise hub_error(repository, name, error) from None
+
+
+def hub_error(repository: str, what: str, error: Exception) -> UserError:
+    cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+    return UserError(
+        f"{repository} is no folder, and the Hugging Face Hub did not give its {what} ({cause}); "
+        "check the name, or download the model and name its folder"
+    )

@@ -1,0 +1,79 @@
+"""A fine-tuning task: its files, and how their records become inputs and targets."""
+
+import glob
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from manyt5.files.errors import UserError
+from manyt5.files.record_files import read_records
+from manyt5.files.values import Strict
+
+# Not str.format, which would also reach into a value's attributes.
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}\n\"]+)\}")
+Pair = tuple[str, str]
+
+
+class Task(Strict):
+    train: list[Path]
+    validation: list[Path]
+    # Only named entities have a test split, and need no fields.
+    test: list[Path] = []  # noqa: RUF012
+    input_field: str = "input"
+    target_field: str = "target"
+    template: str | None = None
+    weight: float | None = None
+
+    @property
+    def missing_files(self) -> list[Path]:
+        return [path for path in [*self.train, *self.validation] if not path.is_file()]
+
+    def pairs(self, files: Iterable[Path]) -> Iterator[Pair]:
+        named = filter(None, _PLACEHOLDER.findall(self.template or ""))
+        fields = list(named) if self.template else [self.input_field]
+        if not fields:
+            raise UserError(f"the template {self.template!r} has no {{field}} to fill; add one")
+        for path in files:
+            if not path.is_file():
+                raise UserError(f"there is no task file at {path}; put it there, or mend the path")
+            is_empty = True
+            for place, record in read_records(path, [*fields, self.target_field]):
+                is_empty = False
+                yield self._pair(place, record)
+            if is_empty:
+                raise UserError(f"{path} holds no examples; fill it, or name another file")
+
+    def _pair(self, place: str, record: dict[str, Any]) -> Pair:
+        def filled(match: re.Match[str]) -> str:
+            if not match[1]:
+                return match[0][0]
+            return "" if record[match[1]] is None else _text(place, record, match[1])
+
+        target = _text(place, record, self.target_field)
+        if self.template:
+            return _PLACEHOLDER.sub(filled, self.template), target
+        return _text(place, record, self.input_field), target
+
+
+def _text(place: str, record: dict[str, Any], field: str) -> str:
+    value = record[field]
+    if isinstance(value, bool | int | float):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        kind = "null" if value is None else f"a {type(value).__name__}"
+        raise UserError(f"{place}: {field!r} is {kind}, not text; mend or remove the record")
+    if re.search("[\ud800-\udfff]", value):
+        raise UserError(f"{place}: {field!r} has a lone surrogate; mend or remove the record")
+    return value
+
+
+def find_files(patterns: Iterable[str]) -> list[Path]:
+    """A pattern that matches nothing stays, so that reading it names it."""
+    files = []
+    for path in (Path(pattern).expanduser() for pattern in patterns):
+        # Path.glob takes no absolute pattern.
+        matches = [] if path.exists() else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+        files += list(map(Path, matches)) or [path]
+    return files

@@ -1,0 +1,74 @@
+"""This module names the changes that would alter a training which has already started."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.campaign.identity_values import identity_values
+from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES
+from manyt5.recipe.shapes import NAMED_SHAPES
+from manyt5.results.records import Identity
+
+
+def forbidden_changes(
+    campaign: Campaign, texts: Mapping[str, Identity], trainings: Mapping[str, Identity]
+) -> list[str]:
+    """`texts` and `trainings` give the identities that the settings ask for now, by name."""
+    problems = []
+    for name, record in campaign.started.items():
+        saved = record.identity
+        if name in trainings:
+            changes = list(_changes(saved, trainings[name]))
+        elif record.texts and not record.manifest:
+            # Its row is gone, but its job may still be running on the shared shards.
+            still_used = {code: texts.get(code, text) for code, text in saved["text"].items()}
+            changes = list(_changes(saved, saved | {"text": still_used}))
+        else:
+            continue
+        if changes:
+            is_longer = changes[0].startswith(("steps ", "train_tokens ", "epochs "))
+            can_extend = is_longer and record.texts and saved["schedule"] in EXTENSIBLE_SCHEDULES
+            problems.append(
+                f"{name} has {'finished' if record.manifest else 'started'} training, and since "
+                f"then {'; '.join(changes[:5])}. Undo that to keep the model, or run "
+                f"`manyt5 retrain {name}` to move it aside and train anew."
+                + (" To train it for longer, set extend_to_steps." if can_extend else "")
+            )
+    return problems
+
+
+def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[str]:
+    for key in dict.fromkeys([*saved, *current]):
+        old, new = saved.get(key), current.get(key)
+        if old == new and (key in saved) == (key in current):
+            continue
+        if key == "tasks" and old and new:
+            yield from _membership_changes(old, new, "the task {}")
+            for task in sorted(old.keys() & new.keys()):
+                yield from _changes(old[task], new[task], f" of the task {task}")
+        elif key == "text" and old and new:
+            yield from _membership_changes(saved[key], current[key], "the language {}")
+            for code in sorted(saved[key].keys() & current[key].keys()):
+                yield from _changes(saved[key][code], current[key][code], f" of {code}")
+        elif key == "corpus":
+            yield from _membership_changes(saved[key], current[key], "the corpus file {}" + suffix)
+            for name in sorted(saved[key].keys() & current[key].keys()):
+                if saved[key][name] != current[key][name]:
+                    yield f"the corpus file {name}{suffix} changed its size"
+        elif key in ("base_training", "base_weights"):
+            yield "its base has got other weights"
+        elif not (key == "seed" and suffix):
+            yield f"{key}{suffix} changed from {_shown(saved, key)} to {_shown(current, key)}"
+
+
+def _membership_changes(old: Mapping[str, Any], new: Mapping[str, Any], what: str) -> Iterator[str]:
+    for name in sorted(old.keys() ^ new.keys()):
+        yield f"{what.format(name)} was {'added' if name in new else 'removed'}"
+
+
+def _shown(identity: Identity, key: str) -> str:
+    if key not in identity:
+        return "unset"
+    value = identity[key]
+    names = (name for name, shape in NAMED_SHAPES.items() if identity_values(shape) == value)
+    return next(names, "null" if value is None else str(value))

@@ -1,0 +1,90 @@
+"""The export stage turns a finished training into a model that transformers loads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from manyt5.campaign.hardware import GIB
+from manyt5.forecast.resources import Needs, most_cores
+from manyt5.results.records import Manifest, Record
+from manyt5.results.trainings import TrainingRecord
+from manyt5.stages.spec import CpuSpec
+from manyt5.stages.stage import ModelSource, Stage
+
+if TYPE_CHECKING:
+    from manyt5.campaign.campaign import Campaign
+    from manyt5.stages.graph import Graph
+
+
+class ExportManifest(Manifest):
+    step: int
+    # Between the logits of the trained model and those of the export.
+    largest_logit_difference: float
+
+
+class ExportSpec(CpuSpec):
+    folder_pattern = "models/{model}/hf"
+    manifest_type = ExportManifest
+    work = "manyt5.export.job:export"
+
+    rule: Literal["export"] = "export"
+    model: str
+    language_names: dict[str, str]
+    # This is set to export one checkpoint, beside the finished model's export.
+    step: int | None = None
+    # An export of an earlier step than this was made before the run was extended.
+    least_step: int = 0
+    # Where a fine-tune's base is now, since it may have moved.
+    base_folder: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        final = super().folder
+        return final if self.step is None else final.with_name(f"hf-step-{self.step}")
+
+    def is_met_by(self, manifest: ExportManifest) -> bool:
+        return manifest.step >= self.least_step
+
+    def would_disturb(self, earlier: Record, model: str, training: TrainingRecord) -> bool:
+        """An export is never replaced by that of another training, even after both have ended."""
+        return model == self.model and earlier.manifest is not None
+
+
+class ExportStage(Stage[ExportSpec, ExportManifest]):
+    """Write a stock Hugging Face model, and prove that it gives the trained model's logits."""
+
+    spec_type = ExportSpec
+    is_goal = True
+    made_from_weights = ("hf*",)
+
+    def __init__(self, graph: Graph, model: str) -> None:
+        campaign, training = graph.campaign, graph.training_of(model)
+        self.training, base = training, training.base
+        spec = ExportSpec(
+            results_root=campaign.results.root,
+            identity={"training": training.spec.fingerprint},
+            model=model,
+            language_names={code: campaign.languages[code].row.name for code in training.languages},
+            least_step=campaign.extended_steps(model),
+            base_folder=base.folder if base else None,
+        )
+        super().__init__(graph, spec, [training, *(base.stages if base else [])])
+
+    @classmethod
+    def names(cls, campaign: Campaign) -> Iterable[str]:
+        return campaign.trained_models
+
+    @property
+    def source(self) -> ModelSource:
+        identity = {"base": self.spec.model, "base_training": self.spec.identity["training"]}
+        return ModelSource(self.spec.folder, [self], identity)
+
+    def needs(self) -> Needs:
+        """The weights are in memory twice: as ours, and as transformers loads them."""
+        weight_bytes = 4 * self.training.forecast.parameters
+        cores = min(most_cores(self.site), 8, math.ceil(weight_bytes / 5e8))
+        seconds = 30 + weight_bytes / 5e7
+        return Needs(cores, 4 + 3 * weight_bytes / GIB, seconds * cores, weight_bytes, files=10)

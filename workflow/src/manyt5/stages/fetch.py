@@ -1,0 +1,58 @@
+"""The fetch stage downloads a model that the campaign starts from, or is compared with."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from manyt5.forecast.resources import Needs
+from manyt5.results.records import BaseUsed, Manifest, Record
+from manyt5.sources.pretrained import Pretrained
+from manyt5.stages.spec import CpuSpec
+from manyt5.stages.stage import ModelSource, Stage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+
+class FetchSpec(CpuSpec):
+    folder_pattern = "pretrained/{model}"
+    work = "manyt5.data.fetching:fetch"
+
+    rule: Literal["fetch"] = "fetch"
+    model: str
+    repository: str
+    revision: str | None
+
+
+class FetchStage(Stage[FetchSpec, Manifest]):
+    """Download a model from the Hugging Face Hub, so that no job needs a network."""
+
+    spec_type = FetchSpec
+    runs_beside_controller = True
+    counts_towards_model = False
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        outside = Pretrained(name)
+        assert outside.on_hub
+        spec = FetchSpec(
+            results_root=graph.campaign.results.root,
+            identity={"name": name},
+            model=outside.label,
+            repository=outside.on_hub[0],
+            revision=outside.on_hub[1],
+        )
+        super().__init__(graph, spec)
+
+    def needs(self) -> Needs:
+        return Needs()
+
+
+def outside_model(graph: Graph, name: str, used_before: Record | None = None) -> ModelSource:
+    """A folder counts by its content, so it may move, and may go once a job has used it."""
+    outside = Pretrained(name)
+    used = BaseUsed.model_validate(used_before.state.to_json() if used_before else {})
+    known = used.base_weights if used.base_name == name else None
+    if known or not outside.on_hub:
+        return ModelSource(outside.path, [], {"base_weights": outside.checksum() or known})
+    stage = graph.get(FetchStage, name)
+    return ModelSource(stage.spec.folder, [stage], {"base": name})

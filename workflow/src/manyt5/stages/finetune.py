@@ -1,0 +1,76 @@
+"""The finetune stage makes one of the models that the config lists under `finetunes`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from manyt5.files.errors import Problems, UserError
+from manyt5.forecast.finetuning import ExampleCounts, count_pairs
+from manyt5.results.trainings import TrainingRecord
+from manyt5.sources.pretrained import Pretrained
+from manyt5.stages.fetch import outside_model
+from manyt5.stages.tuning_stage import TuningSpec, TuningStage, tuning_fields
+
+if TYPE_CHECKING:
+    from manyt5.campaign.campaign import Campaign
+    from manyt5.stages.graph import Graph
+
+
+class FinetuneSpec(TuningSpec):
+    folder_pattern = "models/{model}/train"
+    work = "manyt5.finetuning.user_tasks:finetune_on_tasks"
+
+    rule: Literal["finetune"] = "finetune"
+    # The first release wrote this key.
+    language: None = None
+
+
+class FinetuneStage(TuningStage[FinetuneSpec]):
+    """Fine-tune a model on the user's tasks, and score its answers."""
+
+    spec_type = FinetuneSpec
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        campaign, finetune = graph.campaign, graph.campaign.finetunes[name]
+        self.place, listed = finetune.place, list(campaign.finetunes)
+        if finetune.base in listed[listed.index(name) :]:
+            raise UserError(f"{finetune.place}: its base is a fine-tune; list that one before it")
+        if finetune.base in campaign.scored_models:
+            self.base = graph.source_of(finetune.base)
+        else:
+            self.base = outside_model(graph, finetune.base, campaign.started.get(name))
+        spec = FinetuneSpec(
+            **tuning_fields(campaign, finetune, self.base, campaign.started.get(name)),
+            model=name,
+            built_in_defaults=campaign.built_in_defaults(name),
+        )
+        super().__init__(graph, spec, self.base.stages)
+
+    @classmethod
+    def names(cls, campaign: Campaign) -> Iterable[str]:
+        return campaign.finetunes
+
+    def started_record(self) -> TrainingRecord | None:
+        return self.campaign.started.get(self.spec.model)
+
+    def count_examples(self) -> ExampleCounts:
+        return count_pairs(self.spec.tasks, self.spec.settings)
+
+    @property
+    def input_files(self) -> list[str]:
+        """A fine-tune that has started has its own copy of the examples."""
+        tasks = [] if self.started_record() else self.spec.tasks.values()
+        return [str(path) for task in tasks for path in [*task.train, *task.validation]]
+
+    @classmethod
+    def input_problems(cls, stages: Sequence[Self]) -> Iterable[str]:
+        problems = Problems()
+        for stage in stages:
+            for path in (path for path in stage.input_files if not Path(path).is_file()):
+                problems.add(f"there is no task file at {path}; mend the path", stage.place)
+            if stage.spec.base_name not in stage.campaign.scored_models:
+                with problems.collecting(stage.place):
+                    Pretrained(stage.spec.base_name).config()
+        return problems.as_error().problems

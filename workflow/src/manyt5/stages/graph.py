@@ -1,0 +1,159 @@
+"""The graph holds every stage of a campaign, each linked to the stages that it waits for."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar, cast
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.files.errors import Problems, UserError
+from manyt5.forecast.speed import Speeds
+from manyt5.results.records import Record
+from manyt5.stages.changes import forbidden_changes
+from manyt5.stages.evaluation_task import EvaluationTask, evaluation_tasks
+from manyt5.stages.export import ExportStage
+from manyt5.stages.fetch import outside_model
+from manyt5.stages.finetune import FinetuneStage
+from manyt5.stages.registry import STAGES
+from manyt5.stages.shard import ShardStage
+from manyt5.stages.stage import AnyStage, ModelSource, pending_stages
+from manyt5.stages.tokenize import TokenizeStage
+from manyt5.stages.tokenizer import TokenizerStage
+from manyt5.stages.train import TrainStage
+from manyt5.stages.training_stage import AnyTraining, TrainingStage
+
+_Stage = TypeVar("_Stage", bound=AnyStage)
+
+
+@dataclass(frozen=True)
+class ModelStages:
+    """These are the stages that make one pre-trained model from its shards."""
+
+    tokenizer: TokenizerStage
+    tokens: dict[str, TokenizeStage]
+    train: TrainStage
+    export: ExportStage
+
+
+class Graph:
+    def __init__(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+        self._stages: dict[tuple[type, tuple[str, ...]], AnyStage] = {}
+        self._baselines: dict[str, ModelSource] = {}
+        for kind in STAGES:
+            problems = Problems()
+            for name in kind.names(campaign):
+                with problems.collecting():
+                    self.get(kind, name)
+            problems.raise_if_any()
+        self.stages = sorted(self._stages.values(), key=lambda stage: STAGES.index(type(stage)))
+
+    def get(self, kind: type[_Stage], *names: str, **details: Any) -> _Stage:
+        """Gives the stage of a kind that has these names, and builds it if it is not there yet."""
+        if (kind, names) not in self._stages:
+            self._stages[kind, names] = cast("Any", kind)(self, *names, **details)
+        return cast("_Stage", self._stages[kind, names])
+
+    def of_kind(self, kind: type[_Stage]) -> list[_Stage]:
+        return [stage for stage in self.stages if isinstance(stage, kind)]
+
+    def training_of(self, model: str) -> AnyTraining:
+        if model in self.campaign.models:
+            return self.get(TrainStage, model)
+        return self.get(FinetuneStage, model)
+
+    def is_trained(self, model: str) -> bool:
+        """The export is enough, since the checkpoints may have been purged."""
+        return bool(self.training_of(model).manifest or self.get(ExportStage, model).manifest)
+
+    def source_of(self, model: str) -> ModelSource:
+        """Gives the folder of one of the campaign's models or baselines."""
+        if not (baseline := self.campaign.config.baselines.get(model)):
+            return self.get(ExportStage, model).source
+        if model not in self._baselines:
+            used_before = Record.read(self.campaign.results.evaluation(model))
+            self._baselines[model] = outside_model(self, baseline.base, used_before)
+        return self._baselines[model]
+
+    def scored_source_of(self, model: str) -> ModelSource:
+        """This is `source_of` for a stage that is to be done again when the model is extended."""
+        source, steps = self.source_of(model), self.campaign.extended_steps(model)
+        return replace(source, identity=source.identity | ({"base_steps": steps} if steps else {}))
+
+    @cached_property
+    def models(self) -> dict[str, ModelStages]:
+        return {
+            train.spec.model: ModelStages(
+                train.tokenizer, train.tokens, train, self.get(ExportStage, train.spec.model)
+            )
+            for train in self.of_kind(TrainStage)
+        }
+
+    @cached_property
+    def _by_model(self) -> dict[str, list[AnyStage]]:
+        found: dict[str, list[AnyStage]] = {name: [] for name in self.campaign.scored_models}
+        for stage in self.stages:
+            if stage.counts_towards_model and (model := stage.spec.wildcards.get("model")):
+                found[model].append(stage)
+        return found
+
+    def stages_of(self, model: str) -> list[AnyStage]:
+        """Gives the stages that count towards one model. Shards belong to no model."""
+        return self._by_model[model]
+
+    def shards_of(self, model: str) -> list[ShardStage]:
+        return [self.get(ShardStage, code) for code in self.training_of(model).languages]
+
+    @property
+    def trainings(self) -> list[AnyTraining]:
+        return [stage for stage in self.stages if isinstance(stage, TrainingStage)]
+
+    @property
+    def exports(self) -> list[AnyStage]:
+        return list(self.of_kind(ExportStage))
+
+    @property
+    def goals(self) -> list[AnyStage]:
+        """Gives the stages that a campaign is run for. Every other stage leads to one of them."""
+        return [stage for stage in self.stages if stage.is_goal]
+
+    @property
+    def unfinished(self) -> list[AnyStage]:
+        return [stage for stage in pending_stages(self.goals) if not stage.manifest]
+
+    @property
+    def needed_token_stores(self) -> list[AnyStage]:
+        untrained = (stages for name, stages in self.models.items() if not self.is_trained(name))
+        return [store for stages in untrained for store in stages.tokens.values()]
+
+    @cached_property
+    def evaluation_tasks(self) -> dict[str, EvaluationTask]:
+        tasks = {name: kind(self.campaign) for name, kind in evaluation_tasks().items()}
+        return {name: task for name, task in tasks.items() if task.is_active}
+
+    @property
+    def missing_evaluation_files(self) -> list[str]:
+        return [problem for t in self.evaluation_tasks.values() if (problem := t.folder.problem)]
+
+    @cached_property
+    def speeds(self) -> Speeds:
+        return Speeds(self.campaign)
+
+    def with_forecasts(self) -> Self:
+        """Forecasts every training now, so that all settings that cannot work are named at once."""
+        problems = Problems()
+        for training in self.trainings:
+            with problems.collecting(training.place):
+                _ = training.forecast
+        problems.raise_if_any()
+        return self
+
+    def changes_under_trainings(self) -> list[str]:
+        return forbidden_changes(
+            self.campaign,
+            {stage.spec.language: stage.spec.identity for stage in self.of_kind(ShardStage)},
+            {name: self.training_of(name).spec.identity for name in self.campaign.trained_models},
+        )
+
+    def refuse_changes_under_trainings(self) -> None:
+        if changes := self.changes_under_trainings():
+            raise UserError(*changes)

@@ -1,0 +1,82 @@
+"""The pilot measures a model's step. `manyt5 pilot` runs it, and it is no part of the graph."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from manyt5.campaign.hardware import GIB
+from manyt5.campaign.layouts import resolve_layout
+from manyt5.forecast.resources import Needs, Resources, rank_resources
+from manyt5.recipe.layout import Layout
+from manyt5.results.pilots import Pilot
+from manyt5.settings.training import ModelSettings
+from manyt5.stages.spec import RankSpec, rank_job_fields
+from manyt5.stages.stage import Stage
+from manyt5.stages.train import TrainStage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+_MINUTES = 30
+# This is enough to cross the network. A model whose state needs more nodes gets more.
+_USUAL_NODES = 2
+
+
+class PilotSpec(RankSpec):
+    manifest_type = Pilot
+    work = "manyt5.pilot.job:pilot"
+
+    rule: Literal["pilot"] = "pilot"
+    settings: ModelSettings
+    # This is the model's own layout, on as many devices as the pilot has.
+    layout: Layout
+    pilot_folder: Path
+    seconds_allowed: float
+
+    @property
+    def folder(self) -> Path:
+        return self.pilot_folder
+
+
+class PilotStage(Stage[PilotSpec, Pilot]):
+    """Find the fastest kernels and the largest micro-batch in one short job."""
+
+    spec_type = PilotSpec
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        training, hardware = graph.get(TrainStage, name), graph.campaign.hardware
+        work = training.forecast.work
+        layout = resolve_layout(training.spec.settings, hardware, work)
+        smallest = replace(layout, sequences_per_device=1)
+        devices = min(layout.devices, _USUAL_NODES * hardware.devices_per_node)
+        while devices < layout.devices and not replace(smallest, devices=devices).fits(
+            work, hardware.device_memory_gib * GIB
+        ):
+            devices = min(layout.devices, 2 * devices)
+        fields = rank_job_fields(graph.campaign)
+        fields.update(site_proof=None, retries_without_progress=0)
+        spec = PilotSpec(
+            **fields,
+            # Asking for a pilot means measuring again.
+            identity={"model": name, "asked_at": time.time()},
+            model=name,
+            settings=training.spec.settings,
+            deepspeed_extras=training.spec.deepspeed_extras,
+            layout=replace(layout, devices=devices),
+            pilot_folder=training.spec.pilot_folder,
+            seconds_allowed=60 * _MINUTES / 2,
+        )
+        super().__init__(graph, spec)
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    def resources(self) -> Resources:
+        hardware, site = self.spec.hardware, self.site
+        nodes = self.spec.layout.devices // hardware.devices_per_node
+        partition = site.pilot_partition or site.gpu_partition
+        minutes = min(_MINUTES, site.partition(partition).minutes_on(nodes))
+        return rank_resources(hardware, site, partition, nodes, minutes)

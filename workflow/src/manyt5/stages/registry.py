@@ -1,0 +1,57 @@
+"""This module lists the stages. Everything that deals with all of them loops over this list."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from manyt5.files.errors import UserError
+from manyt5.files.storage import read_json
+from manyt5.stages.evaluate import EvaluateStage
+from manyt5.stages.export import ExportStage
+from manyt5.stages.fetch import FetchStage
+from manyt5.stages.finetune import FinetuneStage
+from manyt5.stages.ner import NerStage
+from manyt5.stages.pilot import PilotStage
+from manyt5.stages.shard import ShardStage
+from manyt5.stages.spec import Spec
+from manyt5.stages.stage import AnyStage
+from manyt5.stages.tokenize import TokenizeStage
+from manyt5.stages.tokenizer import TokenizerStage
+from manyt5.stages.train import TrainStage
+
+# Each becomes a Snakemake rule. A stage comes after those that it reads from.
+STAGES: list[type[AnyStage]] = [
+    FetchStage,
+    ShardStage,
+    TokenizerStage,
+    TokenizeStage,
+    TrainStage,
+    FinetuneStage,
+    ExportStage,
+    NerStage,
+    EvaluateStage,
+]
+
+
+def stage_of_rule(rule: str) -> type[AnyStage] | None:
+    """Gives None for a user's own rule, and for a stage that only another release has."""
+    kinds: list[type[AnyStage]] = [*STAGES, PilotStage]
+    return next((kind for kind in kinds if kind.rule() == rule), None)
+
+
+def read_spec(path: Path) -> Spec:
+    """Reads all of a spec, which only the release that wrote it is sure to be able to do."""
+    content = read_json(path, unstated_version=1)
+    if content is None:
+        raise UserError(f"the job's spec {path} is gone; run snakemake again")
+    fields = {key: content[key] for key in content.keys() - {"format_version", "folder"}}
+    difference = "its rule"
+    if kind := stage_of_rule(fields.get("rule", "")):
+        try:
+            return kind.spec_type.model_validate(fields)
+        except ValidationError as error:
+            difference = ".".join(map(str, (kind.rule(), *error.errors()[0]["loc"])))
+    raise UserError(
+        f"{path} was written by another release of manyt5, and differs in {difference}; "
+        "run snakemake again, which writes it anew"
+    )

@@ -1,0 +1,152 @@
+"""A spec is all that a job is told. The controller writes it as JSON, and the worker reads it.
+
+A spec's identity holds the settings and upstream identities that affect the result, and nothing
+else. Settings enter it only through `identity_values`, so that a later release can add to them.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import ConfigDict
+
+from manyt5.campaign.hardware import Hardware
+from manyt5.files.storage import FORMAT_VERSION, write_json
+from manyt5.files.values import Strict
+from manyt5.results.paths import MANIFEST, Results
+from manyt5.results.records import Identity, Manifest, Record, fingerprint
+from manyt5.results.trainings import TrainingRecord
+
+if TYPE_CHECKING:
+    from manyt5.campaign.campaign import Campaign
+
+
+class Spec(Strict):
+    model_config = ConfigDict(defer_build=True)
+
+    # The folder under the results. Its fields, `model` and `language`, are the rule's wildcards.
+    folder_pattern: ClassVar[str]
+    manifest_type: ClassVar[type[Manifest]] = Manifest
+    # The function that does the work, as `module:function`. Only the job imports it.
+    work: ClassVar[str]
+
+    rule: str
+    results_root: Path
+    identity: Identity
+
+    @property
+    def results(self) -> Results:
+        return Results(self.results_root)
+
+    @property
+    def folder(self) -> Path:
+        return self.results_root / self.folder_pattern.format(**self.wildcards)
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        return {key: value for key in ("model", "language") if (value := vars(self).get(key))}
+
+    @property
+    def label(self) -> str:
+        return ".".join(self.wildcards.values())
+
+    @property
+    def title(self) -> str:
+        return f"{self.rule} {self.label}"
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.identity)
+
+    def file_content(self) -> bytes:
+        """Gives the spec as JSON, with what a release needs that cannot read its other fields."""
+        header = {
+            "format_version": FORMAT_VERSION,
+            "folder": self.folder.relative_to(self.results_root).as_posix(),
+        }
+        return json.dumps(header | self.model_dump(mode="json")).encode()
+
+    def finished_manifest(self) -> Manifest | None:
+        """Gives the manifest if the job's work is on disk and whole, and None if not."""
+        folder = self.folder
+        record = Record.read(folder)
+        if not record or record.identity != self.identity or not record.outputs_are_whole(folder):
+            return None
+        manifest = record.manifest_as(self.manifest_type, folder)
+        return manifest if self.is_met_by(manifest) else None
+
+    def is_met_by(self, manifest: Any) -> bool:
+        """A stage overrides this if a result with the right identity can still be too little."""
+        return True
+
+    def publish_if_finished(self) -> bool:
+        """Puts back the declared output of finished work, and tells whether it was finished."""
+        if manifest := self.finished_manifest():
+            write_json(self.folder / MANIFEST, manifest.to_json())
+        return manifest is not None
+
+    def load_work(self) -> Callable[..., Any]:
+        work: Callable[..., Any] = pkgutil.resolve_name(self.work)
+        return work
+
+
+class CpuSpec(Spec):
+    """This is the spec of a job with one process.
+
+    Its work is `function(spec, cores)`, which gives an `Outcome`.
+    """
+
+    def reusable_files(self, earlier: Record) -> list[str]:
+        """Gives patterns for the files that stay when a result of another identity is redone."""
+        return []
+
+    def would_disturb(self, earlier: Record, model: str, training: TrainingRecord) -> bool:
+        """Tells whether redoing the earlier result would take data from under a training."""
+        is_its_data = model == self.wildcards.get("model") and earlier.manifest is not None
+        return is_its_data and not training.manifest
+
+
+class RankSpec(Spec):
+    """This is the spec of a job with one process for each device.
+
+    Its work is `function(spec, context)`, which gives False if it stopped on request.
+    """
+
+    model: str
+    seed: int
+    hardware: Hardware
+    site_name: str
+    # What a user's DeepSpeed file holds beyond our settings.
+    deepspeed_extras: dict[str, Any]
+    # The first training at a site creates this file once it has saved a checkpoint.
+    site_proof: Path | None
+    retries_without_progress: int
+    startup_timeout_seconds: float
+    hang_timeout_seconds: float
+
+    @property
+    def proof_file(self) -> Path | None:
+        """After an update of the cluster, the executor names another file than `site_proof`."""
+        return self.site_proof and Path(os.environ.get("JOB_PROOF_FILE") or self.site_proof)
+
+
+def rank_job_fields(campaign: Campaign) -> dict[str, Any]:
+    """Gives the fields that are the same in every `RankSpec` of a campaign."""
+    site = campaign.config.site
+    set_up = fingerprint(site.software | {"gpu_partition": site.gpu_partition})
+    needs_proof = site.scheduler != "local" and site.prove_first
+    return {
+        "results_root": campaign.results.root,
+        "seed": campaign.config.seed,
+        "hardware": campaign.hardware,
+        "site_name": campaign.site_name,
+        "site_proof": campaign.results.control / "proven" / set_up if needs_proof else None,
+        "retries_without_progress": site.retries_without_progress,
+        "startup_timeout_seconds": site.startup_timeout_seconds,
+        "hang_timeout_seconds": site.hang_timeout_seconds,
+    }

@@ -1,0 +1,143 @@
+"""A subclass of `Stage` says all that the controller knows about one kind of job.
+
+Whether a stage has work to do is decided here, from its own record. Snakemake is shown only what
+is pending, so that no flag, file time or lost metadata can make it redo finished work.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar, cast
+
+from manyt5.forecast.resources import Needs, Resources, cpu_resources
+from manyt5.results.paths import MANIFEST
+from manyt5.results.records import Identity, Manifest, Record
+from manyt5.stages.spec import Spec
+
+if TYPE_CHECKING:
+    from manyt5.campaign.campaign import Campaign
+    from manyt5.stages.graph import Graph
+
+_Spec = TypeVar("_Spec", bound=Spec, covariant=True)
+_Manifest = TypeVar("_Manifest", bound=Manifest, covariant=True)
+
+
+class Stage(ABC, Generic[_Spec, _Manifest]):
+    """An instance is one job of the campaign. A subclass's docstring describes its rule.
+
+    A subclass is made by `graph.get(Subclass, *names)`, which passes the graph and the names to
+    its constructor. That builds the spec, and asks the graph for the stages upstream.
+    """
+
+    spec_type: ClassVar[type[Spec]]
+    # The campaign is finished when its goals are. Any other stage runs only if a goal needs it.
+    is_goal: ClassVar[bool] = False
+    # Compute nodes may have no network, so a stage that needs one runs on the controller's host.
+    runs_beside_controller: ClassVar[bool] = False
+    # The plan adds the stage's cost to the row of the model that its spec names.
+    counts_towards_model: ClassVar[bool] = True
+    # `manyt5 retrain` moves what matches these patterns in the model's folder aside.
+    made_from_weights: ClassVar[tuple[str, ...]] = ()
+    # `manyt5 doctor` shows what `input_problems` finds under this heading.
+    input_heading: ClassVar[str] = "tasks and evaluation files"
+
+    def __init__(self, graph: Graph, spec: _Spec, upstream: Iterable[AnyStage] = ()) -> None:
+        self.graph, self.campaign = graph, graph.campaign
+        self.site = graph.campaign.config.site
+        self.spec, self.upstream = spec, list(upstream)
+
+    @classmethod
+    def rule(cls) -> str:
+        name: str = cls.spec_type.model_fields["rule"].default
+        return name
+
+    @classmethod
+    def names(cls, campaign: Campaign) -> Iterable[str]:
+        """Gives the models or languages that have this stage even if no other stage asks for it."""
+        return ()
+
+    @abstractmethod
+    def needs(self) -> Needs:
+        """Estimates the job's cores, memory, time and disk, for the plan and for Slurm."""
+
+    def resources(self) -> Resources:
+        return cpu_resources(self.needs(), self.site)
+
+    @property
+    def input_files(self) -> list[str]:
+        """Gives the paths that the user brings to the job, which one of their rules may make."""
+        return []
+
+    def forget_input_files(self) -> None:
+        """Drops what is cached about `input_files`, since a rule has just made them."""
+
+    @classmethod
+    def input_problems(cls, stages: Sequence[Self]) -> Iterable[str]:
+        """Says what is wrong with the input of these unfinished stages, before any job starts."""
+        return ()
+
+    def lost_work(self) -> str | None:
+        """Says so if running the job would repeat work that was paid for."""
+        return None
+
+    def objection(self) -> str | None:
+        """Gives a reason not to submit the job that has come up since the graph was built."""
+        return None
+
+    @cached_property
+    def manifest(self) -> _Manifest | None:
+        """This is None until the stage has finished."""
+        return cast("_Manifest | None", self.spec.finished_manifest())
+
+    def recorded_manifest(self) -> _Manifest | None:
+        """Gives the manifest also if the result's files are gone, since its facts still hold."""
+        record = Record.read(self.spec.folder)
+        if not record or record.identity != self.spec.identity:
+            return None
+        return cast(
+            "_Manifest | None", record.manifest_as(self.spec.manifest_type, self.spec.folder)
+        )
+
+    @property
+    def output(self) -> Path:
+        return self.spec.folder / MANIFEST
+
+    @cached_property
+    def is_pending(self) -> bool:
+        """This is also true when only the declared output is missing, which is cheap to mend."""
+        return self.manifest is None or not self.output.exists()
+
+    @property
+    def pending_upstream(self) -> list[AnyStage]:
+        return [] if self.manifest else [stage for stage in self.upstream if stage.is_pending]
+
+
+AnyStage = Stage[Spec, Manifest]
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """This is a model in Hugging Face's format, with the stages that must put it there."""
+
+    folder: Path
+    stages: list[AnyStage]
+    identity: Identity
+
+
+def pending_stages(targets: Iterable[AnyStage]) -> list[AnyStage]:
+    """Gives the pending targets and all that they wait for, upstream first."""
+    found: dict[AnyStage, None] = {}
+
+    def visit(stage: AnyStage) -> None:
+        if stage.is_pending and stage not in found:
+            for earlier in stage.pending_upstream:
+                visit(earlier)
+            found[stage] = None
+
+    for target in targets:
+        visit(target)
+    return list(found)

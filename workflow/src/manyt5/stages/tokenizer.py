@@ -1,0 +1,103 @@
+"""The tokenizer stage gives a model its tokenizer, and fixes its languages' shares."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+from manyt5.campaign.hardware import GIB
+from manyt5.campaign.identity_values import identity_values
+from manyt5.campaign.shares import Mix, mix_of
+from manyt5.forecast.resources import Needs, most_cores
+from manyt5.results.records import Manifest, Stored
+from manyt5.sources.given_tokenizer import GivenTokenizer
+from manyt5.stages.shard import ShardStage
+from manyt5.stages.spec import CpuSpec
+from manyt5.stages.stage import Stage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+# SentencePiece's result depends on its thread count, so that is fixed whatever the machine.
+TOKENIZER_THREADS = 8
+# These rates are the ones in docs/data.md, rounded up.
+_SECONDS_PER_MB = 4.0
+_BYTES_PER_CHARACTER = 60
+
+
+class TokenizerQuality(Stored):
+    """These figures are measured on one language's validation text."""
+
+    characters_per_token: float
+    bytes_per_token: float
+    byte_fallback_rate: float
+    unknown_rate: float
+
+
+class TokenizerManifest(Manifest):
+    # The embedding's rows, which may be more than the pieces.
+    vocab_size: int
+    pieces: int
+    sentinels: int
+    shares: dict[str, float]
+    quality: dict[str, TokenizerQuality]
+
+
+class TokenizerSpec(CpuSpec):
+    folder_pattern = "models/{model}/tokenizer"
+    manifest_type = TokenizerManifest
+    work = "manyt5.data.tokenizer:make_tokenizer"
+
+    rule: Literal["tokenizer"] = "tokenizer"
+    model: str
+    text_fingerprints: dict[str, str]
+    vocab_size: int
+    sentinels: int
+    sample_characters: int
+    mix: Mix
+    given: GivenTokenizer | None
+
+
+class TokenizerStage(Stage[TokenizerSpec, TokenizerManifest]):
+    """Train a model's SentencePiece tokenizer."""
+
+    spec_type = TokenizerSpec
+
+    def __init__(self, graph: Graph, name: str) -> None:
+        model = graph.campaign.models[name]
+        settings, given = model.settings, model.given_tokenizer
+        self.shards = {code: graph.get(ShardStage, code) for code in model.languages}
+        inputs: dict[str, Any] = {
+            "text_fingerprints": {code: s.spec.fingerprint for code, s in self.shards.items()},
+            "vocab_size": settings.vocab_size,
+            "sentinels": given.sentinels if given else settings.objectives.sentinels,
+            "sample_characters": settings.tokenizer_sample_characters,
+        }
+        mix = mix_of(settings, len(model.languages))
+        identity = inputs | identity_values(mix)
+        if given:
+            identity |= {"given": given.checksum, "sample_characters": None}
+        spec = TokenizerSpec(
+            results_root=graph.campaign.results.root,
+            identity=identity,
+            model=name,
+            mix=mix,
+            given=given,
+            **inputs,
+        )
+        super().__init__(graph, spec, self.shards.values())
+
+    def needs(self) -> Needs:
+        spec, shares = self.spec, self.graph.training_of(self.spec.model).forecast.run.shares
+        if spec.given:
+            return Needs(1, 2, 10 + len(shares), 20 * spec.vocab_size, files=4)
+        characters = sample_bytes = 0.0
+        for code, shard in self.shards.items():
+            taken = min(shares.get(code, 0) * spec.sample_characters, shard.text.sample_characters)
+            characters += taken
+            sample_bytes += taken * shard.text.bytes_per_character
+        seconds = sample_bytes * _SECONDS_PER_MB / 1e6
+        memory_gib = 2 + characters * _BYTES_PER_CHARACTER / GIB
+        # Much of SentencePiece's training runs on one thread.
+        cores = min(math.ceil(seconds / 60), TOKENIZER_THREADS, most_cores(self.site))
+        return Needs(cores, memory_gib, seconds * cores, 20 * spec.vocab_size, files=4)

@@ -1,0 +1,115 @@
+"""This module has what all trainings share, whether they pre-train or fine-tune."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+from manyt5.files.errors import UserError
+from manyt5.files.storage import read_json
+from manyt5.forecast.billing import billed_per_device_hour
+from manyt5.forecast.resources import Needs, Resources, training_resources
+from manyt5.forecast.run import RunForecast
+from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.paths import PROGRESS
+from manyt5.results.records import Record
+from manyt5.results.trainings import TrainingManifest, TrainingRecord, read_training
+from manyt5.settings.training import TrainingSettings
+from manyt5.stages.spec import RankSpec
+from manyt5.stages.stage import ModelSource, Stage
+
+
+class TrainingSpec(RankSpec):
+    settings: TrainingSettings
+    built_in_defaults: dict[str, Any]
+
+    @property
+    def way_to_start_over(self) -> str:
+        return f"run `manyt5 retrain {self.model}`"
+
+    def own_record(self) -> TrainingRecord | None:
+        """Gives the record in the job's folder, and refuses one that has other settings."""
+        record = read_training(self.folder)
+        if record and record.identity != self.identity:
+            raise UserError(
+                f"{self.folder} holds a training with other settings than this job's; "
+                "run snakemake again, which names them"
+            )
+        return record
+
+
+_Spec = TypeVar("_Spec", bound=TrainingSpec, covariant=True)
+_Manifest = TypeVar("_Manifest", bound=TrainingManifest, covariant=True)
+
+
+class TrainingStage(Stage[_Spec, _Manifest]):
+    """A training is paid for in device-hours, and saves a checkpoint when it is told to stop."""
+
+    # False for a training that only yields a score. It keeps no checkpoints, and is simply done
+    # again when its settings change.
+    makes_a_model: ClassVar[bool] = True
+    made_from_weights: ClassVar[tuple[str, ...]] = ("train",)
+
+    # Where the user wrote its settings, for messages.
+    place: str
+    # The model whose form its export takes, if that is not our own T5.
+    base: ModelSource | None = None
+    languages: tuple[str, ...] = ()
+
+    @cached_property
+    def forecast(self) -> RunForecast:
+        return self.make_forecast()
+
+    @abstractmethod
+    def make_forecast(self) -> RunForecast:
+        """Works out the training's steps, layout and speed."""
+
+    @property
+    def billed_gpu_hours(self) -> float:
+        rate = billed_per_device_hour(self.site, self.campaign.hardware)
+        return self.forecast.device_hours * rate
+
+    def needs(self) -> Needs:
+        """At its fullest, the disk has the last checkpoints, the best, milestones and a new one."""
+        if not self.makes_a_model:
+            return Needs(files=12)
+        model = self.forecast
+        milestones = sum(step <= model.run.steps for step in model.settings.milestone_steps)
+        checkpoints = model.settings.keep_checkpoints + milestones + 2
+        files_per_checkpoint = 3 * math.ceil(model.parameters / 2**26) + 1
+        return Needs(
+            disk_bytes=checkpoints * 12 * model.parameters,
+            files=checkpoints * files_per_checkpoint + 8,
+        )
+
+    def resources(self) -> Resources:
+        return training_resources(self.forecast, self.spec.hardware, self.site)
+
+    def steps_saved(self) -> int:
+        return max(CheckpointFolders(self.spec.folder).steps(), default=0)
+
+    def lost_work(self) -> str | None:
+        if not self.makes_a_model:
+            return None
+        model, folder = self.spec.model, self.spec.folder
+        started, saved = self.campaign.started.get(model), read_json(folder / PROGRESS)
+        way_on = f"restore what is missing, or run `manyt5 retrain {model}` to train it anew"
+        if started and started.manifest and not Record.read(folder):
+            return (
+                f"{model} was trained, but {folder} is gone, and only it could remake what was "
+                f"asked for or has changed in {self.spec.results.export(model)}; {way_on}"
+            )
+        if saved and not self.steps_saved():
+            return f"{folder} has lost every checkpoint up to step {saved['step']}; {way_on}"
+        return None
+
+    def objection(self) -> str | None:
+        record = Record.read(self.spec.folder) if self.makes_a_model else None
+        if record and record.identity != self.spec.identity:
+            return (
+                "it has started meanwhile, with the earlier settings; run again, which names them"
+            )
+        return None
+
+
+AnyTraining = TrainingStage[TrainingSpec, TrainingManifest]

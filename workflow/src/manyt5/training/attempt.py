@@ -1,0 +1,114 @@
+"""An attempt takes a training from its newest checkpoint to its end, or until it must stop."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.history import Attempt, read_attempts, read_metrics
+from manyt5.results.trainings import Run, TrainingManifest
+from manyt5.training.checkpoints import Checkpoints
+from manyt5.training.context import RankContext, TrainingSetup
+from manyt5.training.engine import Engine
+from manyt5.training.feeding import Feeder, TrainingData
+from manyt5.training.run_log import RunLog
+from manyt5.training.trainer import Trainer
+
+
+def train(
+    context: RankContext,
+    setup: TrainingSetup,
+    run: Run,
+    data: TrainingData,
+    new_engine: Callable[[bool], Engine],
+) -> TrainingManifest | None:
+    """Gives the manifest, or None if it stopped on request.
+
+    `new_engine` is told whether its weights are about to be replaced by a checkpoint's.
+    """
+    ranks = context.ranks
+    checkpoints = Checkpoints(setup.folder, ranks, context.warn, setup.way_to_start_over)
+    newest = checkpoints.newest_whole()
+    resumed_step = newest["step"] if newest else 0
+    feeder, engine = Feeder(data.micro_batches, ranks.device), new_engine(bool(newest))
+    if newest:
+        # ZeRO creates the optimiser's state in the first update; all of it is then overwritten.
+        engine.step(feeder.micro_batches(1), data.targets_in(1), rate=0.0)
+        checkpoints.restore(engine, newest)
+    log = open_log(context, setup, run, engine, data, resumed_step) if ranks.is_first else None
+    trainer = Trainer(
+        settings=setup.settings,
+        run=run,
+        seed=setup.seed,
+        ranks=ranks,
+        engine=engine,
+        data=data,
+        feeder=feeder,
+        checkpoints=checkpoints,
+        log=log,
+        stop_is_requested=context.stop_is_requested,
+        proof=setup.proof,
+    )
+    step = trainer.train(resumed_step)
+    is_finished = step == run.steps or trainer.has_stalled
+    if trainer.has_stalled:
+        context.say(f"stopping early at step {step:,}: the validation loss no longer falls")
+    context.say("finished" if is_finished else f"stopped on request at step {step:,}")
+    if log:
+        log.close()
+    engine.close()
+    ended = run.model_copy(update={"steps": step})
+    describe = partial(
+        _manifest, setup.folder, ended, engine.parameters, data.input_tokens_until(step)
+    )
+    # No rank leaves before the first is done: the launcher ends them all when one exits.
+    return ranks.on_first(lambda: describe() if is_finished else None)
+
+
+def open_log(
+    context: RankContext,
+    setup: TrainingSetup,
+    run: Run,
+    engine: Engine,
+    data: TrainingData,
+    resumed_step: int,
+) -> RunLog:
+    """Notes the new attempt, and says what it is about to do."""
+    layout, hardware = engine.layout, setup.hardware
+    attempt = Attempt(
+        site=setup.site_name,
+        accelerator=hardware.accelerator,
+        slurm_job=os.environ.get("SLURM_JOB_ID"),
+        layout=asdict(layout),
+        first_step=resumed_step + 1,
+        last_step=resumed_step,
+    )
+    log = RunLog(context, setup.folder, attempt, run.steps, data, hardware.device_peak_tflops)
+    context.say(
+        f"{engine.parameters:,} weights, steps {resumed_step + 1:,} to {run.steps:,}, world size "
+        f"{layout.devices} x {layout.sequences_per_device} sequences x "
+        f"{layout.accumulation_steps} micro-steps, {run.precision}, ZeRO {layout.zero_stage}, on "
+        f"{hardware.accelerator}"
+    )
+    return log
+
+
+def _manifest(folder: Path, run: Run, parameters: int, input_tokens: int) -> TrainingManifest:
+    final = {}
+    for row in read_metrics(folder):
+        if row["step"] == run.steps:
+            final.update(row)
+    attempts = read_attempts(folder)
+    return TrainingManifest(
+        **dict(run),
+        parameters=parameters,
+        input_tokens=input_tokens,
+        loss=final.get("loss"),
+        validation_loss=final.get("validation_loss"),
+        best_step=CheckpointFolders(folder).best_step(),
+        world_size=attempts[-1].devices,
+        accelerator=attempts[-1].accelerator,
+        device_hours=sum(attempt.devices * attempt.seconds for attempt in attempts) / 3600,
+    )

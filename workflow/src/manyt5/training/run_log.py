@@ -1,0 +1,101 @@
+"""A training tells about itself in its metrics, its progress lines and its list of attempts."""
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from manyt5.files.progress import duration_text
+from manyt5.results.history import (
+    Attempt,
+    overfitting_warning,
+    read_attempts,
+    read_metrics,
+    write_attempts,
+)
+from manyt5.training.context import RankContext
+from manyt5.training.feeding import TrainingData
+from manyt5.training.metrics import MetricsWriter
+
+_SAY_EVERY_SECONDS = 10.0
+
+
+class RunLog:
+    """Only the first rank has one. `data` is asked only how many tokens the steps have read."""
+
+    def __init__(
+        self,
+        context: RankContext,
+        folder: Path,
+        attempt: Attempt,
+        steps: int,
+        data: TrainingData,
+        peak_tflops: float | None,
+    ) -> None:
+        self.say, self._started_at = context.say, context.started_at
+        self._folder, self._steps, self._data = folder, steps, data
+        self._peak_tflops = peak_tflops
+        self._has_warned_of_overfitting = False
+        self._metrics = MetricsWriter(folder, attempt.last_step)
+        self._attempt, self._attempts = attempt, [*read_attempts(folder), attempt]
+        self._recent_speeds: deque[float] = deque(maxlen=50)
+        self._timed_since = time.monotonic()
+        self._said_at = float("-inf")
+        self.flush()
+
+    def step(self, step: int, values: Mapping[str, Any]) -> None:
+        now, attempt = time.monotonic(), self._attempt
+        tokens_until = self._data.input_tokens_until
+        speed = (tokens_until(step) - tokens_until(attempt.last_step)) / (now - self._timed_since)
+        # An attempt's first step also sets things up, and says little about the rest.
+        if step > attempt.first_step:
+            self._recent_speeds.append(speed)
+            attempt.tokens_per_second = statistics.median(self._recent_speeds)
+        attempt.last_step, self._timed_since = step, now
+        pace = {
+            "input_tokens": tokens_until(step),
+            "tokens_per_second": speed,
+            "share_of_peak": self._share_of_peak(speed),
+            "world_size": attempt.devices,
+        }
+        self._metrics.write(step, {**values, **pace})
+        if now - self._said_at >= _SAY_EVERY_SECONDS or step == self._steps:
+            self._said_at = now
+            tokens_left = tokens_until(self._steps) - tokens_until(step)
+            left = tokens_left / (attempt.tokens_per_second or speed)
+            self.say(
+                f"step {step:,}/{self._steps:,}, loss {values['loss']:.3f}, "
+                f"{speed:,.0f} tokens/s, {duration_text(left)} left"
+            )
+            self._save_attempt()
+
+    def validation(self, step: int, scores: Mapping[str, Any]) -> None:
+        self._metrics.write(step, scores)
+        self.say(f"step {step:,}, validation loss {scores['validation_loss']:.3f}")
+        if not self._has_warned_of_overfitting and (
+            warning := overfitting_warning(read_metrics(self._folder))
+        ):
+            self._has_warned_of_overfitting = True
+            self.say(f"warning: {warning}")
+
+    def flush(self) -> None:
+        self._metrics.flush()
+        self._save_attempt()
+
+    def close(self) -> None:
+        self._save_attempt()
+        self._metrics.close()
+
+    def _save_attempt(self) -> None:
+        self._attempt.updated_at = time.time()
+        self._attempt.seconds = self._attempt.updated_at - self._started_at
+        write_attempts(self._folder, self._attempts)
+
+    def _share_of_peak(self, tokens_per_second: float) -> float | None:
+        peak_tflops = self._peak_tflops
+        if peak_tflops is None:
+            return None
+        flops_per_second = tokens_per_second * self._data.flops_per_token
+        return flops_per_second / (peak_tflops * 1e12 * self._attempt.devices)

@@ -1,0 +1,184 @@
+"""This is the training loop, for pre-training and fine-tuning alike."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from manyt5.campaign.hardware import GIB
+from manyt5.data.hashing import key_of
+from manyt5.files.errors import UserError
+from manyt5.recipe.schedule import rate_share
+from manyt5.results.history import read_metrics, series
+from manyt5.results.trainings import Run
+from manyt5.settings.training import TrainingSettings
+from manyt5.training.checkpoints import Checkpoints
+from manyt5.training.context import SiteProof
+from manyt5.training.engine import Engine
+from manyt5.training.feeding import Feeder, TrainingData
+from manyt5.training.peak_memory import peak_memory_bytes
+from manyt5.training.ranks import Ranks
+from manyt5.training.run_log import RunLog
+
+# Agreeing makes every host wait for the slowest, so only slow steps can each afford it.
+_SLOW_STEP_SECONDS = 5.0
+_AGREE_EVERY_STEPS = 10
+MAX_SKIPPED_IN_A_ROW = 10
+
+
+@dataclass
+class Trainer:
+    settings: TrainingSettings
+    run: Run
+    seed: int
+    ranks: Ranks
+    engine: Engine
+    data: TrainingData
+    feeder: Feeder
+    checkpoints: Checkpoints
+    log: RunLog | None
+    stop_is_requested: Callable[[], bool]
+    proof: SiteProof | None = None
+    _validation_losses: list[float] = field(default_factory=list)
+    _best_saved_loss: float = math.inf
+    _skipped_in_a_row: int = 0
+    _agree_at_step: int = 0
+    _agreed_at_step: int = 0
+    _agreed_at: float = field(default_factory=time.monotonic)
+    _saved_at: float = field(default_factory=time.monotonic)
+
+    def train(self, resumed_step: int) -> int:
+        """Gives the step reached: the run's last, unless it has stalled or was told to stop."""
+        self._recall_validations()
+        step = self._agreed_at_step = resumed_step
+        stops = False
+        while step < self.run.steps and not stops and not self.has_stalled:
+            step += 1
+            stops = self.take_step(step)
+        return step
+
+    def take_step(self, step: int) -> bool:
+        """True if the ranks have agreed to stop."""
+        settings, ends = self.settings, [*self.run.earlier_ends, self.run.steps]
+        share = rate_share(settings.schedule, step, self.run.warmup_steps, ends)
+        rate = settings.learning_rate * share
+        # Dropout thus repeats itself after a resume.
+        self.ranks.seed(key_of("dropout", self.seed, step, self.ranks.rank))
+        sums = self.engine.step(self.feeder.micro_batches(step), self.data.targets_in(step), rate)
+        self._watch_for_divergence(step)
+        validates = step in ends or step % settings.validate_every_steps == 0
+        logs = step == 1 or validates or step % settings.log_every_steps == 0
+        if logs:
+            self._log(step, sums, rate)
+        validation_loss = self._validate(step) if validates else None
+        agrees = logs or step >= self._agree_at_step
+        stops, is_overdue = self._agree(step) if agrees else (False, False)
+        is_end = step in ends or stops or self.has_stalled
+        if is_end or is_overdue or self._is_worth_saving(step, validation_loss):
+            self._save(step, validation_loss)
+        return stops
+
+    @property
+    def has_stalled(self) -> bool:
+        losses, patience = self._validation_losses, self.settings.patience
+        if not patience or not losses:
+            return False
+        return len(losses) - 1 - losses.index(min(losses)) >= patience
+
+    def _recall_validations(self) -> None:
+        saved = self.ranks.on_first(self.checkpoints.folders.validation_losses)
+        self._best_saved_loss = min(saved.values(), default=math.inf)
+        logged = self.ranks.on_first(
+            lambda: series(read_metrics(self.checkpoints.folders.train_folder), "validation_loss")
+        )
+        self._validation_losses = [loss for _, loss in logged]
+
+    def _agree(self, step: int) -> tuple[bool, bool]:
+        """Whether to stop, and whether a checkpoint is overdue, the same on every rank."""
+        now = time.monotonic()
+        seconds_per_step = (now - self._agreed_at) / (step - self._agreed_at_step)
+        stops, is_overdue, is_slow = self.ranks.any(
+            self.stop_is_requested(), self._is_overdue(), seconds_per_step > _SLOW_STEP_SECONDS
+        )
+        self._agreed_at_step, self._agreed_at = step, now
+        self._agree_at_step = step + (1 if is_slow else _AGREE_EVERY_STEPS)
+        return stops, is_overdue
+
+    def _watch_for_divergence(self, step: int) -> None:
+        if self.engine.update_was_applied:
+            self._skipped_in_a_row = 0
+            return
+        self._skipped_in_a_row += 1
+        if self.log:
+            self.log.say(f"warning: step {step:,} is not finite; no update was applied")
+        if not self.engine.updates:
+            raise RuntimeError(
+                "the very first step is not finite, which points to the devices or their libraries"
+            )
+        # One bad batch is no reason to refuse a finished run; two in a row point to the weights.
+        limit = 2 if step == self.run.steps else MAX_SKIPPED_IN_A_ROW
+        if self._skipped_in_a_row >= limit:
+            raise UserError(
+                f"the loss or gradient was not finite in {self._skipped_in_a_row} steps in a row, "
+                f"up to step {step:,}. None of them was applied or saved. Lower learning_rate and "
+                f"{self.checkpoints.way_to_start_over}."
+            )
+
+    def _log(self, step: int, sums: Tensor, rate: float) -> None:
+        loss, targets = self.ranks.sum(sums).tolist()
+        waited, peak_bytes = self.ranks.largest(
+            self.feeder.seconds_waited, peak_memory_bytes(self.ranks.device)
+        )
+        self.feeder.seconds_waited = 0.0
+        if self.log:
+            values = {
+                "loss": loss / targets,
+                "learning_rate": rate,
+                "gradient_norm": self.engine.gradient_norm
+                if self.engine.update_was_applied
+                else None,
+                "data_wait_seconds": waited,
+                "peak_memory_gib": peak_bytes / GIB,
+            }
+            self.log.step(step, values)
+
+    def _validate(self, step: int) -> float | None:
+        scores = self.data.validate(self.engine)
+        if scores and self.log:
+            self.log.validation(step, scores)
+        if not math.isfinite(loss := scores.get("validation_loss", math.nan)):
+            return None
+        self._validation_losses.append(loss)
+        return float(loss)
+
+    def _is_overdue(self) -> bool:
+        minutes = self.settings.checkpoint_every_minutes
+        if self.ranks.is_first and self.proof and self.proof.is_awaited():
+            return True  # The campaign's other trainings are waiting for this checkpoint.
+        return minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes
+
+    def _is_worth_saving(self, step: int, validation_loss: float | None) -> bool:
+        every = self.settings.checkpoint_every_steps
+        is_best = validation_loss is not None and validation_loss < self._best_saved_loss
+        return is_best or step in self.settings.milestone_steps or not step % (every or math.inf)
+
+    def _save(self, step: int, validation_loss: float | None) -> None:
+        if self._skipped_in_a_row and step < self.run.steps:
+            return  # Weights that may be to blame must not push good checkpoints out.
+        if self.log:
+            self.log.flush()
+        self.checkpoints.save(self.engine, step, validation_loss)
+        self._saved_at = time.monotonic()
+        if validation_loss is not None:
+            self._best_saved_loss = min(self._best_saved_loss, validation_loss)
+        self.ranks.on_first(self._after_saving)
+
+    def _after_saving(self) -> None:
+        settings = self.settings
+        self.checkpoints.folders.apply_retention(
+            settings.keep_checkpoints, [*settings.milestone_steps, *self.run.earlier_ends]
+        )
+        if self.proof:
+            self.proof.give()

@@ -1,0 +1,84 @@
+"""A rule of the user's may make a stage's input, such as a corpus, in the same run.
+
+The stage's identity, and that of every stage after it, follows from files that do not exist when
+the DAG is built. So those jobs enter the DAG with provisional specs, and get their real ones, and
+their checks, once the files are there.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from manyt5.campaign.assets import assets_root
+from manyt5.campaign.campaign import Campaign
+from manyt5.files.errors import UserError
+from manyt5.stages.graph import Graph
+from manyt5.stages.stage import AnyStage
+from manyt5.workflow.preflight import input_problems
+from manyt5.workflow.snakemake_internals import SnakemakeRun
+
+# With this variable set, the Snakefile only says which stages have input that a rule makes.
+QUESTION_VARIABLE = "MANYT5_LIST_MADE_INPUTS"
+_ANSWER = "stages with made input: "
+
+
+def made_files(stage: AnyStage, run: SnakemakeRun) -> list[str]:
+    """Gives the outputs of the user's rules that are a stage's input, or lie directly in it."""
+    if not run.own_output_names or stage.manifest:
+        return []
+    made = []
+    for given in (Path(name).expanduser() for name in stage.input_files):
+        # Snakemake compares names, and the rule may spell the path in another way than the table.
+        for path in dict.fromkeys([given, given.absolute(), Path(os.path.relpath(given))]):
+            inside = [path / name for name in run.own_output_names if "{" not in name]
+            made += list(filter(run.is_own_output, [str(path)])) or list(
+                filter(run.is_own_output, map(str, inside))
+            )
+    return made
+
+
+def without_those_after(
+    waiting: Collection[AnyStage], stages: Iterable[AnyStage]
+) -> list[AnyStage]:
+    """Gives the stages that are not among `waiting`, and depend on none of those."""
+
+    @cache
+    def waits(stage: AnyStage) -> bool:
+        return stage in waiting or any(map(waits, stage.upstream))
+
+    return [stage for stage in stages if not (waiting and waits(stage))]
+
+
+def answer_question(graph: Graph, run: SnakemakeRun) -> None:
+    if os.environ.get(QUESTION_VARIABLE):
+        titles = [stage.spec.title for stage in graph.stages if made_files(stage, run)]
+        print(_ANSWER + json.dumps(titles))
+        sys.exit(0)
+
+
+def without_made_input(
+    stages: Sequence[AnyStage], campaign: Campaign, config_files: Sequence[Path]
+) -> list[AnyStage]:
+    """Gives the stages that a command can check now. Only Snakemake knows the user's rules."""
+    shipped, own = assets_root() / "Snakefile", Path("Snakefile")
+    if not own.is_file() or own.read_bytes() == shipped.read_bytes() or not input_problems(stages):
+        return list(stages)
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "snakemake",
+        "--dry-run",
+        f"--profile={campaign.profile}",
+    ]
+    command += ["--configfile", *map(str, config_files)] if config_files else []
+    environment = os.environ | {QUESTION_VARIABLE: "yes"}
+    asked = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if _ANSWER not in asked.stdout:
+        raise UserError(f"Snakemake cannot read {own}; it says: {asked.stderr.strip()}")
+    titles = json.loads(asked.stdout.partition(_ANSWER)[2].splitlines()[0])
+    return without_those_after({s for s in stages if s.spec.title in titles}, stages)

@@ -1,0 +1,91 @@
+"""The schedule has the job of every stage, and keeps them true to input that is made on the way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from manyt5.files.errors import UserError
+from manyt5.stages.graph import Graph
+from manyt5.stages.stage import AnyStage
+from manyt5.workflow.jobs import Job
+from manyt5.workflow.made_inputs import made_files, without_those_after
+from manyt5.workflow.preflight import budget_problems, stage_problems
+from manyt5.workflow.snakemake_internals import SnakemakeRun
+from manyt5.workflow.snapshot import Snapshot
+
+# This is a job's rule and label.
+Key = tuple[str, str]
+
+
+def _key(stage: AnyStage) -> Key:
+    return stage.spec.rule, stage.spec.label
+
+
+class Schedule:
+    def __init__(self, graph: Graph, run: SnakemakeRun) -> None:
+        self._run, self._campaign = run, graph.campaign
+        self._snapshot = Snapshot(graph.campaign.results)
+        # The stages as they were when the DAG was built.
+        self.stages = {_key(stage): stage for stage in graph.stages}
+        self._jobs = {key: Job(stage, self._snapshot) for key, stage in self.stages.items()}
+        self._scheduled: list[AnyStage] = []
+        # A conflict with a started training stops the stage that brought it up, and no later one.
+        self._changes: set[str] = set()
+        # The stages whose input a user's rule is yet to make in this run, with those files.
+        self._waiting: dict[AnyStage, list[str]] = {}
+
+    @staticmethod
+    def key(rule: str, wildcards: Any) -> Key:
+        return rule, ".".join(filter(None, (wildcards.get("model"), wildcards.get("language"))))
+
+    def take_scheduled(self) -> None:
+        """Notes which stages Snakemake is going to run, and which of them wait for input."""
+        keys = sorted(self.key(*job) for job in self._run.scheduled_jobs())
+        self._scheduled = [self.stages[key] for key in keys if key in self.stages]
+        to_come = self._run.outputs_to_come()
+        for stage in self._scheduled if to_come else []:
+            if files := to_come.intersection(made_files(stage, self._run)):
+                self._waiting[stage] = sorted(files)
+
+    @property
+    def scheduled_jobs(self) -> list[Job]:
+        return [self._jobs[_key(stage)] for stage in self._scheduled]
+
+    @property
+    def known_stages(self) -> list[AnyStage]:
+        """Gives the scheduled stages whose specs are final."""
+        return without_those_after(self._waiting, self._scheduled)
+
+    def job(self, key: Key) -> Job:
+        """Snakemake asks again just before it starts a job, when the job's input is there."""
+        stage = self.stages[key]
+        awaited = self._waiting.get(stage)
+        has_come = awaited and self._run.outputs_to_come().isdisjoint(awaited)
+        if has_come and (problems := self._take_made_input(stage)):
+            self._jobs[key].refuse(str(UserError(*problems)))
+        return self._jobs[key]
+
+    def _take_made_input(self, stage: AnyStage) -> Sequence[str]:
+        """Replaces the jobs that waited only for this stage's input, or gives their problems."""
+        before = set(self.known_stages)
+        del self._waiting[stage]
+        stage.forget_input_files()
+        try:
+            graph = Graph(self._campaign).with_forecasts()
+        except UserError as error:
+            return error.problems
+        anew, known = {_key(each): each for each in graph.stages}, self.known_stages
+        replaced = [anew[_key(each)] for each in known if each not in before]
+        unfinished = [each for each in (anew[_key(each)] for each in known) if not each.manifest]
+        if problems := [
+            *(change for change in graph.changes_under_trainings() if change not in self._changes),
+            *stage_problems([each for each in replaced if not each.manifest], self._campaign),
+            *budget_problems(unfinished, self._campaign),
+        ]:
+            self._changes.update(problems)
+            # Nothing that waits for the stage will run, or count towards the budget.
+            self._scheduled = [stage, *without_those_after([stage], self._scheduled)]
+            return problems
+        for each in replaced:
+            self._jobs[_key(each)] = Job(each, self._snapshot)
+            self._jobs[_key(each)].write_files()
+        return []
