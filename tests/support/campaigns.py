@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 from contextlib import chdir, suppress
 from pathlib import Path
 
@@ -147,6 +148,11 @@ class Campaign:
                 text.write_hplt(self.corpus(code), text.documents(documents, seed=code))
         return self.table("language", *codes)
 
+    def add_rules(self, rules):
+        with (self.folder / "Snakefile").open("a") as file:
+            file.write(f"\n\n{textwrap.dedent(rules)}")
+        return self
+
     def hide_modules(self):
         """Gives the folder a script that fails for each of Python's modules, and for libraries."""
         own = filter(importlib.util.find_spec, sys.stdlib_module_names)
@@ -264,9 +270,9 @@ class Campaign:
         return {path.relative_to(self.results): path.read_bytes() for path in files}
 
 
-def job_counts(output):
-    """The first table of jobs that Snakemake printed, without the rules that only collect."""
+def job_counts(output, *other_rules):
+    """The first table of jobs that Snakemake printed, for the main stages and `other_rules`."""
     table = output.partition("Job stats:")[2].partition("total")[0]
     rows = [line.split() for line in table.splitlines()[3:] if line]
-    stages = ("shard", "tokenizer", "tokenize", "train", "export")
+    stages = ("shard", "tokenizer", "tokenize", "train", "export", *other_rules)
     return {row[0]: int(row[1]) for row in rows if row[0] in stages}

@@ -84,7 +84,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
 
     def get_job_args(self, job: Any) -> str:
         """The base class has the job wait for a folder that goes when this controller ends."""
-        return str(RealExecutor.get_job_args(self, job))
+        return str(RealExecutor.get_job_args(self, job, cores=job.threads))
 
     def get_python_executable(self) -> str:
         # Without -P, a random.py in the working folder would take the standard library's place.

@@ -77,10 +77,11 @@ def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
         while not is_literal and glob.has_magic(str(root)):
             root = root.parent
         sizes = {
-            file.relative_to(root).as_posix(): file.stat().st_size
+            file.relative_to(root).as_posix(): size
             for match in matches
             for file in _files_under(match)
             if file == path or not _NOT_TEXT.fullmatch(file.name)
+            if (size := _size_unless_gone(file)) is not None
         }
     except OSError as error:
         raise UserError(
@@ -93,6 +94,16 @@ def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
         roles = {name: "train" if file_format(name) else role for name, role in roles.items()}
     files = [CorpusFile(name=name, stored_bytes=sizes[name], role=roles[name]) for name in roles]
     return Corpus(location=location, root=root, files=files)
+
+
+def _size_unless_gone(file: Path) -> int | None:
+    """A rule that is still making the corpus may just have renamed it. A dead link is an error."""
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        if file.is_symlink():
+            raise
+        return None
 
 
 def _files_under(path: Path) -> Iterator[Path]:

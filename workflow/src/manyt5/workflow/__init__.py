@@ -1,1 +1,1 @@
-"""What the Snakefile needs: pending jobs, their shell lines, and checks before a run."""
+"""This package is the controller. It gives the Snakefile its jobs, and checks them before a run."""

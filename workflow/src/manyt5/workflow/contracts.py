@@ -1,4 +1,4 @@
-"""What the executor plugin is told about each job."""
+"""A contract tells the executor how to follow a job, and when to submit it again."""
 
 from contextlib import suppress
 from functools import partial
@@ -50,7 +50,7 @@ def sbatch_options_of(site: Site) -> dict[str, str | bool]:
 
 
 def _can_use_cpu_masks(site: Site, resources: Resources) -> bool:
-    """The masks name cores, so they hold only on a whole node with one rank for each mask.
+    """Tells whether the job has whole nodes, and one rank for each of the masks.
 
     On a partition whose nodes are shared, a job has them whole if it asks for all their cores.
     """

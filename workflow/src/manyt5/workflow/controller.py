@@ -71,7 +71,7 @@ class Controller:
         self._lock: ControllerLock | None = None
 
     def welcome_own_rules(self) -> None:
-        """The Snakefile calls this after its last rule. The user's rules come after that."""
+        """Prepares for the user's rules. The Snakefile calls this after the last of its own."""
         self._run.end_our_rules(self.rules.descriptions)
         if self._run.is_controller:
             waits_for, is_unfinished = self.targets.waits_for, self._own_jobs.is_unfinished
@@ -79,7 +79,7 @@ class Controller:
             describe_other_jobs_with(self._own_jobs.describe)
 
     def start(self) -> None:
-        """This runs when the DAG is built and before any job, and never in a dry run."""
+        """Checks and prepares the jobs once the DAG is built. A dry run never gets here."""
         self._schedule.take_scheduled()
         jobs = self._schedule.scheduled_jobs
         unfinished = [stage for stage in self._schedule.known_stages if not stage.manifest]
@@ -119,7 +119,7 @@ class Controller:
             self.targets.refuse_unknown_results()
 
     def _check(self, unfinished: Sequence[AnyStage], waiting: int) -> None:
-        """`waiting` jobs are checked later, when one of the user's rules has made their input."""
+        """Shows the cost and refuses what cannot work. `waiting` jobs have no input yet to check."""
         # These lines are printed, and not logged, so that --quiet does not hide them.
         if unfinished:
             print(f"manyt5: {pending_cost(unfinished, self._campaign)}", file=sys.stderr)
@@ -143,7 +143,7 @@ class Controller:
 
 
 def _custom_settings() -> dict[str, Any]:
-    """We do not know their types, so they get YAML's, as in any other Snakemake workflow."""
+    """Reads `custom` with YAML's own types, as in any other Snakemake workflow."""
     try:
         return dict((yaml.safe_load(read_text(CONFIG_FILE)) or {}).get("custom") or {})
     except (yaml.YAMLError, ValueError) as error:

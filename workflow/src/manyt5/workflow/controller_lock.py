@@ -1,4 +1,4 @@
-"""Lets only one controller at a time work on a results folder."""
+"""Only one controller at a time may work on a results folder."""
 
 import os
 import socket
@@ -16,7 +16,7 @@ _BEATS_AWAITED = 3
 
 
 class ControllerLock:
-    """A lock that dies with its process, and a heartbeat for where locks do not span hosts."""
+    """The lock dies with its process. A heartbeat stands in where locks do not span hosts."""
 
     def __init__(self, results: Results) -> None:
         self._owner_file = results.control / "controller.json"

@@ -22,7 +22,7 @@ _FORECAST = "forecast.json"
 
 
 def first_forecast(job_folder: Path) -> float | None:
-    """A training's device-hours as they were forecast before it started."""
+    """Gives a training's device-hours as they were forecast before it started."""
     saved = read_json(job_folder / _FORECAST)
     return saved["device_hours"] if saved else None
 
@@ -43,7 +43,7 @@ class Job:
 
     @property
     def _spec_file(self) -> Path:
-        """It is named by its content, so that a later run never rewrites a queued job's spec."""
+        """Gives a name that follows from the content, so that no queued job's spec is rewritten."""
         folder = self.spec.results.job_folder(self.spec.rule, self.spec.label)
         return folder / f"spec-{hashlib.sha256(self._spec_json).hexdigest()[:12]}.json"
 

@@ -1,4 +1,4 @@
-"""The jobs that earlier runs have prepared, found on disk, whatever the table says by now."""
+"""The jobs that earlier runs have prepared are found on disk, whatever the table says by now."""
 
 import os
 from collections.abc import Iterable
@@ -75,7 +75,7 @@ class KnownJob:
 
     @property
     def holds_its_folder(self) -> bool:
-        """Whether a job's process is at work there now."""
+        """Tells whether a job's process is at work in the folder now."""
         try:
             with (self.folder / LOCK).open("r+") as file:
                 return not try_lock(file)
@@ -110,7 +110,7 @@ def _unstated_folder(spec: dict[str, Any]) -> str:
 
 
 def in_slurm(jobs: Iterable[KnownJob]) -> dict[str, slurm.QueuedJob]:
-    """By the job's title. Slurm is asked only if one of the jobs may be there."""
+    """Gives the jobs that are in Slurm's queue, by title. It asks only if one may be there."""
     submitted = [job for job in jobs if job.ledger.open_submission]
     queue = {queued.name: queued for queued in slurm.queued_jobs()} if submitted else {}
     return {
@@ -125,7 +125,7 @@ def check_model_name(name: str, known: Iterable[str], what: str) -> None:
 
 
 def cancel_outdated(jobs: Iterable[KnownJob], specs: Iterable[Spec]) -> None:
-    """Waiting jobs whose settings have changed, before they can start on the old ones."""
+    """Cancels waiting jobs whose settings have changed, before they can start on the old ones."""
     wanted: dict[tuple[str, str], str] = {
         (spec.rule, spec.label): spec.fingerprint for spec in specs
     }

@@ -1,4 +1,4 @@
-"""Asks Slurm, and this machine, about the jobs of a campaign."""
+"""This module asks Slurm, and this machine, about the jobs of a campaign."""
 
 from collections.abc import Mapping, Sequence
 

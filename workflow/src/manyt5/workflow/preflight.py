@@ -1,4 +1,4 @@
-"""Everything that can be found wrong before a job is submitted."""
+"""These checks find what can be found wrong before a job is submitted."""
 
 import shutil
 from collections.abc import Iterator, Sequence

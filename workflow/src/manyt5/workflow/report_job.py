@@ -1,4 +1,4 @@
-"""The report's rule, which runs `manyt5 report` with the settings of this run."""
+"""The report's rule runs `manyt5 report` with the settings of this run."""
 
 import json
 import shlex
@@ -30,7 +30,7 @@ class ReportJob:
         ]
 
     def inputs(self, _: Any) -> list[str]:
-        """The rule enters the DAG only when the page is out of date, so it always runs."""
+        """Gives the pending goals. The rule is forced, since only an outdated page asks for it."""
         self._run.force(self._results.report)
         return pending_outputs(self._graph.goals)
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from manyt5.files.errors import UserError
+from manyt5.recipe import RecipeError
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
 from manyt5.workflow.jobs import Job
 from manyt5.workflow.made_inputs import made_files, without_those_after
-from manyt5.workflow.preflight import budget_problems, stage_problems
+from manyt5.workflow.preflight import budget_problems, input_problems, stage_problems
 from manyt5.workflow.snakemake_internals import SnakemakeRun
 from manyt5.workflow.snapshot import Snapshot
 
@@ -28,6 +29,7 @@ class Schedule:
         self.stages = {_key(stage): stage for stage in graph.stages}
         self._jobs = {key: Job(stage, self._snapshot) for key, stage in self.stages.items()}
         self._scheduled: list[AnyStage] = []
+        self._refused: list[AnyStage] = []
         # A conflict with a started training stops the stage that brought it up, and no later one.
         self._changes: set[str] = set()
         # The stages whose input a user's rule is yet to make in this run, with those files.
@@ -48,7 +50,7 @@ class Schedule:
 
     @property
     def scheduled_jobs(self) -> list[Job]:
-        return [self._jobs[_key(stage)] for stage in self._scheduled]
+        return [self._jobs[_key(stage)] for stage in [*self._scheduled, *self._refused]]
 
     @property
     def known_stages(self) -> list[AnyStage]:
@@ -56,36 +58,39 @@ class Schedule:
         return without_those_after(self._waiting, self._scheduled)
 
     def job(self, key: Key) -> Job:
-        """Snakemake asks again just before it starts a job, when the job's input is there."""
+        """Gives a job. Snakemake asks again just before it starts one, when its input is there."""
         stage = self.stages[key]
-        awaited = self._waiting.get(stage)
-        has_come = awaited and self._run.outputs_to_come().isdisjoint(awaited)
-        if has_come and (problems := self._take_made_input(stage)):
-            self._jobs[key].refuse(str(UserError(*problems)))
+        if stage in self._waiting and self._run.outputs_to_come().isdisjoint(self._waiting[stage]):
+            try:
+                self._take_made_input(stage)
+            except (UserError, RecipeError) as error:
+                self._jobs[key].refuse(str(error))
+                # Nothing that waits for the stage will run, or count towards the budget.
+                self._scheduled = without_those_after([stage], self._scheduled)
+                self._refused.append(stage)
         return self._jobs[key]
 
-    def _take_made_input(self, stage: AnyStage) -> Sequence[str]:
-        """Replaces the jobs that waited only for this stage's input, or gives their problems."""
-        before = set(self.known_stages)
+    def _take_made_input(self, stage: AnyStage) -> None:
+        """Checks and replaces the jobs that were waiting only for this stage's input."""
+        known_before = set(self.known_stages)
         del self._waiting[stage]
         stage.forget_input_files()
-        try:
-            graph = Graph(self._campaign).with_forecasts()
-        except UserError as error:
-            return error.problems
-        anew, known = {_key(each): each for each in graph.stages}, self.known_stages
-        replaced = [anew[_key(each)] for each in known if each not in before]
-        unfinished = [each for each in (anew[_key(each)] for each in known) if not each.manifest]
-        if problems := [
-            *(change for change in graph.changes_under_trainings() if change not in self._changes),
-            *stage_problems([each for each in replaced if not each.manifest], self._campaign),
-            *budget_problems(unfinished, self._campaign),
-        ]:
-            self._changes.update(problems)
-            # Nothing that waits for the stage will run, or count towards the budget.
-            self._scheduled = [stage, *without_those_after([stage], self._scheduled)]
-            return problems
+        graph = Graph(self._campaign)
+        by_key = {_key(each): each for each in graph.stages}
+        known = {each: by_key[_key(each)] for each in self.known_stages}
+        replaced = [new for old, new in known.items() if old not in known_before]
+        # Without its input, a stage's forecast is a guess, and no ground for other complaints.
+        _refuse(input_problems([by_key[_key(stage)]]))
+        changes = set(graph.changes_under_trainings()) - self._changes
+        self._changes |= changes
+        _refuse(sorted(changes))
+        _refuse(stage_problems([each for each in replaced if not each.manifest], self._campaign))
+        _refuse(budget_problems([s for s in known.values() if not s.manifest], self._campaign))
         for each in replaced:
             self._jobs[_key(each)] = Job(each, self._snapshot)
             self._jobs[_key(each)].write_files()
-        return []
+
+
+def _refuse(problems: Sequence[str]) -> None:
+    if problems:
+        raise UserError(*problems)

@@ -1,4 +1,4 @@
-"""A job's shell line. Every path and name in it is quoted, and so stays text."""
+"""This module writes a job's shell line. Every path and name is quoted, and so stays text."""
 
 import shlex
 import shutil
@@ -35,12 +35,12 @@ def _preparations(site: Site) -> list[str]:
 
 
 def overlay_of(site: Site) -> str | None:
-    """An image that has all we need can do without one."""
+    """Gives the overlay if it is built. An image that has all we need can do without one."""
     return site.overlay if site.container and site.overlay and Path(site.overlay).exists() else None
 
 
 def _container_command(site: Site) -> list[str]:
-    """`run` passes its arguments through a shell once more, unless it is given --no-eval.
+    """Gives the site's command with --no-eval, without which `run` would expand the arguments.
 
     The flag is added here, and not in the profile, so that older profiles get it too.
     """
@@ -55,7 +55,7 @@ def _container_command(site: Site) -> list[str]:
 
 @cache
 def _predates_no_eval(help_line: str) -> bool:
-    """SingularityCE before 3.10 and Apptainer before 1.1 would refuse the flag.
+    """Tells whether the runtime is SingularityCE before 3.10, or Apptainer before 1.1.
 
     A runtime that this machine lacks is taken to be newer.
     """
@@ -64,7 +64,7 @@ def _predates_no_eval(help_line: str) -> bool:
 
 
 def python_line(site: Site, arguments: Sequence[str]) -> str:
-    """Runs the site's Python, inside its container if it has one."""
+    """Gives a line that runs the site's Python, inside its container if it has one."""
     command = [site.python or ("python" if site.container else sys.executable), *arguments]
     # Python, and each Python that a library starts, would else import from the campaign's folder.
     steps = ["export PYTHONSAFEPATH=1", *_preparations(site)]
@@ -103,6 +103,6 @@ def with_set_up_of(site: Site, earlier_line: str) -> str:
 
 
 def shown_and_logged(line: str, logs: Sequence[Path]) -> str:
-    """tee outlives Ctrl-C and a closed terminal, as the job must in order to save its work."""
+    """Adds a tee that outlives Ctrl-C and a closed terminal, so the job can still save its work."""
     tee = shlex.join(["tee", "-a", "-i", "-p", "--", *map(str, logs)])
     return f"{{ {line}; }} 2>&1 | {tee}"

@@ -1,4 +1,4 @@
-"""Makes the proof that a site works lapse when the cluster is updated.
+"""The proof that a site works lapses when the cluster is updated.
 
 A proof is a file that the first training writes once it has saved a checkpoint. Its name follows
 from the site's settings. What the settings do not show is noted in a file beside it, and each
@@ -43,7 +43,7 @@ def _count_updates(site: Site, first_proof: Path) -> int:
 
 
 def _versions(site: Site) -> dict[str, object]:
-    """What cannot be found out just now is left out, and so does not count as a change."""
+    """Gives the cluster's versions. One that is unknown just now is left out, and is no change."""
     questions: dict[str, Callable[[], object]] = {
         "slurm": slurm.version,
         "system": partial(slurm.node_system, site.gpu_partition),

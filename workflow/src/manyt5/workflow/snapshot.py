@@ -1,4 +1,4 @@
-"""The worker's code as one file, so that a `git pull` cannot change a job that is queued.
+"""A snapshot is the worker's code in one file, so that `git pull` cannot change a queued job.
 
 One file also spares Lustre the thousands of small reads that many ranks' imports would cause.
 """

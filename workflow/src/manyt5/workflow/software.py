@@ -1,4 +1,4 @@
-"""Whether the Python that jobs run in has the packages that they need."""
+"""This module checks that the Python in which jobs run has the packages that they need."""
 
 import subprocess
 

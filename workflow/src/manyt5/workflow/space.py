@@ -1,4 +1,4 @@
-"""How much can still be written to a folder."""
+"""This module finds out how much can still be written to a folder."""
 
 import math
 import os
@@ -18,7 +18,7 @@ class Space:
 
 
 def free_space(folder: Path) -> Space:
-    """The file system's room, or what a Lustre project's quota leaves of it."""
+    """Gives the file system's room, or what a Lustre project's quota leaves of it."""
     resolved = folder.resolve()
     existing = next(path for path in (resolved, *resolved.parents) if path.exists())
     system = os.statvfs(existing)
