@@ -119,7 +119,7 @@ class Controller:
             self.targets.refuse_unknown_results()
 
     def _check(self, unfinished: Sequence[AnyStage], waiting: int) -> None:
-        """Shows the cost and refuses what cannot work. `waiting` jobs have no input yet to check."""
+        """Shows the cost and refuses what cannot work. `waiting` jobs have no input to check."""
         # These lines are printed, and not logged, so that --quiet does not hide them.
         if unfinished:
             print(f"manyt5: {pending_cost(unfinished, self._campaign)}", file=sys.stderr)
