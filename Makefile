@@ -10,7 +10,8 @@ SITE := .site/installed
 # Many tests wait for Slurm, so three of them keep two cores busy.
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
 
-.PHONY: demo test test-whole-path test-image test-slow test-site gpu-check gpu-wheels lint install
+.PHONY: demo test test-whole-path test-image test-slow test-site gpu-check gpu-wheels lint install \
+	schemas
 
 demo: $(INSTALLED)
 	$(BIN)/manyt5 demo demo
@@ -53,6 +54,10 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 	$(BIN)/snakefmt --check Snakefile workflow/Snakefile workflow/rules
 	$(BIN)/python .ci/snakemake_lint.py
+
+# Run this after a change to a setting, or to its row in docs/.
+schemas: $(INSTALLED)
+	$(BIN)/python -m manyt5.settings.schemas
 
 install: $(INSTALLED)
 

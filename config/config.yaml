@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/config.schema.json
 # The experiment. docs/settings.md lists every key; a cell of languages.tsv overrides `defaults`.
 
 # One folder per language. This is where LUMI keeps HPLT v3.

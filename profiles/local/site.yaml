@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config/schemas/site.schema.json
 # This machine. docs/settings.md lists every key; `site` in the config overrides any of them.
 scheduler: local
 # cuda or rocm if the machine has such GPUs, and otherwise cpu.

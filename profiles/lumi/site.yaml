@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config/schemas/site.schema.json
 # LUMI as its documentation described it in December 2026; docs/lumi.md explains the set-up.
 # `site` in the config overrides any key. The update of January 2027 may need a newer `container`.
 scheduler: slurm

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../../config/schemas/site.schema.json
 # Any Slurm cluster: fill in its facts. docs/settings.md lists every key, and profiles/lumi is a
 # complete example. `site` in the config overrides any key.
 scheduler: slurm

@@ -1,4 +1,4 @@
-"""Numbers and switches as people type them, as pydantic field types."""
+"""These pydantic field types read numbers, switches and lists as people type them."""
 
 import re
 from decimal import Decimal
@@ -6,21 +6,24 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _NUMBER = re.compile(r"([+-]?[\d.,][\d.,_'’ ]*?)(e[+-]?\d+)? ?([kmbgt]?)")
 # Western (1,234,567) or Indian (12,34,567) grouping, with or without decimals.
 _GROUPED = re.compile(
     r"([+-]?[1-9]\d{0,2}(?P<mark>[.,_'’ ])(?:\d{2,3}(?P=mark))*\d{3})(?:(?!(?P=mark))[.,](\d+))?"
 )
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)")
-_SWITCHES = {
+SWITCHES = {
     **dict.fromkeys(["yes", "y", "true", "on", "1"], True),
     **dict.fromkeys(["no", "n", "false", "off", "0"], False),
 }
+# Snakemake's --config delivers `null` as text.
+UNSET_WORDS = ("null", "none", "~", "")
+AUTO_WORDS = ("auto", "null", "none")
 
 
 class Strict(BaseModel):
-    """A set of settings that refuses unknown keys."""
+    """This is the base of every set of settings. It refuses unknown keys and later changes."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
@@ -47,7 +50,7 @@ def _parse_number(text: str, whole: bool) -> Decimal:
         digits = f"{grouped[1].replace(grouped['mark'], '')}.{grouped[3] or 0}"
     elif not _PLAIN.fullmatch(digits) or len(exponent) > 4:
         raise not_a_number
-    return Decimal(digits.replace(",", ".") + exponent) * _SUFFIXES[suffix]
+    return Decimal(digits.replace(",", ".") + exponent) * SUFFIXES[suffix]
 
 
 def _whole_number(value: Any) -> Any:
@@ -69,9 +72,9 @@ def _real_number(value: Any) -> Any:
 def _switch(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    if value.strip().lower() not in _SWITCHES:
+    if value.strip().lower() not in SWITCHES:
         raise ValueError(f"{value!r} is neither yes nor no")
-    return _SWITCHES[value.strip().lower()]
+    return SWITCHES[value.strip().lower()]
 
 
 def _unset_if(*words: str) -> BeforeValidator:
@@ -93,8 +96,7 @@ Switch = Annotated[bool, BeforeValidator(_switch)]
 Keyword = BeforeValidator(
     lambda value: value.lower().replace("-", "_") if isinstance(value, str) else value
 )
-# Snakemake's --config delivers `null` as text.
-Maybe = Annotated[_T | None, _unset_if("null", "none", "~", "")]
-Auto = Annotated[_T | None, _unset_if("auto", "null", "none")]
+Maybe = Annotated[_T | None, _unset_if(*UNSET_WORDS)]
+Auto = Annotated[_T | None, _unset_if(*AUTO_WORDS)]
 Listed = Annotated[list[_T], BeforeValidator(_listed)]
 EmptyIfNull = BeforeValidator(lambda value: {} if value is None else value)

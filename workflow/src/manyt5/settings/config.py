@@ -1,4 +1,4 @@
-"""Reads `config/config.yaml`, the command line's overrides and the profile's `site.yaml`."""
+"""This module reads `config/config.yaml`, its overrides and the profile's `site.yaml`."""
 
 import os
 import re
@@ -53,7 +53,10 @@ TOP_LEVEL_KEYS = frozenset(ConfigFile.model_fields)
 
 @dataclass(frozen=True)
 class Config:
-    """The mappings hold only the settings that the user gave."""
+    """This is the config with all its layers merged.
+
+    Its mappings hold only the settings that the user gave.
+    """
 
     corpus: str | None
     results: Path
@@ -120,7 +123,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
 
 
 def _merged(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge key by key, so adding a variable keeps the others. `{}` empties one."""
+    """Lays `upper` over `lower`, and merges nested mappings key by key, but `{}` empties one."""
     merged = dict(lower)
     for key, value in upper.items():
         is_partial = isinstance(value, dict) and value and key in lower

@@ -11,7 +11,10 @@ from manyt5.settings.names import language_code
 
 
 class EvaluationSettings(Strict):
-    """A setting that has the name of an evaluation task gives the folder with that task's data."""
+    """These settings say what the models are scored on.
+
+    A setting that has the name of an evaluation task gives the folder with that task's data.
+    """
 
     multiblimp: Maybe[str] = None
     ner: Maybe[str] = None
@@ -26,7 +29,10 @@ class Baseline(Strict):
 
 
 def _baselines(value: Any) -> Any:
-    """A list names each after the last part of its name or path."""
+    """Turns one model, a list or a mapping into a mapping from names to baselines.
+
+    A model that is given no name takes the last part of its Hub name or path.
+    """
     if isinstance(value, str | list):
         sources = list(map(str, value)) if isinstance(value, list) else [value]
         value = {re.sub(r"[^\w-]", "_", s.rstrip("/").rpartition("/")[2]): s for s in sources}

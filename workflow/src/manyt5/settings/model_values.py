@@ -1,4 +1,4 @@
-"""The settings that are more than a number: a model's shape, its sampling and its objectives."""
+"""These field types read a model's shape, its sampling and its objectives."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -15,7 +15,7 @@ SpanLength = Annotated[Positive, Field(ge=1)]
 
 
 def _inline(value: Any) -> Any:
-    """A table cell holds a mapping or a list as text, such as `{alpha: 0.3}`."""
+    """Parses a mapping or a list that a table cell holds as text, such as `{alpha: 0.3}`."""
     if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
         return value
     try:
@@ -67,7 +67,10 @@ class Sampling(Strict):
 
 
 class Objective(Strict):
-    """Span corruption takes the model's density and span length, unless it has its own."""
+    """This is one pre-training objective, with its weight among a model's objectives.
+
+    Span corruption takes the model's density and span length, unless it has its own.
+    """
 
     kind: Annotated[Literal["span_corruption", "prefix_lm"], Keyword] = "span_corruption"
     weight: Positive = 1.0
