@@ -47,10 +47,15 @@ def _container_command(site: Site) -> list[str]:
     words = list(site.container_command)
     runtime = next((w for w in words if Path(w).name in ("singularity", "apptainer")), None)
     if runtime and "run" in words and "--no-eval" not in words:
-        loading = [] if shutil.which(runtime) else _module_steps(site)
+        loading = [] if _is_installed(runtime) else _module_steps(site)
         if not _predates_no_eval(" && ".join([*loading, shlex.join([runtime, "run", "--help"])])):
             words.insert(words.index("run") + 1, "--no-eval")
     return words
+
+
+@cache
+def _is_installed(program: str) -> bool:
+    return shutil.which(program) is not None
 
 
 @cache
