@@ -1,4 +1,4 @@
-"""The files that come with manyt5: the rules, and a campaign to start from."""
+"""The assets are the files that come with manyt5: the rules, and a campaign to start from."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,10 @@ _CAMPAIGN_PARTS = ("Snakefile", "languages.tsv", "config", "profiles", "envs")
 
 
 def assets_root() -> Path:
-    """A wheel carries the files inside the package; an editable install finds the checkout's."""
+    """Gives the folder that holds the assets.
+
+    A wheel carries the files inside the package; an editable install finds the checkout's.
+    """
     packaged = PACKAGE / "assets"
     return packaged if packaged.is_dir() else PACKAGE.parents[2]
 

@@ -1,4 +1,4 @@
-"""The table and the config, joined into languages and models."""
+"""A campaign joins the table and the config into the languages and models to work on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from manyt5.sources.corpus import Corpus, find_corpus
 from manyt5.sources.evaluation_files import EvaluationFolder
 from manyt5.sources.given_tokenizer import GivenTokenizer, with_given_parts
 
-# The default for a checkpoint that is trained already. Started runs depend on it.
+# This is the default rate for a checkpoint that is trained already. Started runs depend on it.
 _CONTINUING_RATE = 0.002
 
 
@@ -46,7 +46,7 @@ class Language:
 
 @dataclass(frozen=True)
 class Model:
-    """One tokenizer and one training. A monolingual model is a mixture of one."""
+    """A model has one tokenizer and one training. A monolingual model is a mixture of one."""
 
     name: str
     place: str
@@ -62,7 +62,7 @@ class Campaign:
     config: Config
     hardware: Hardware
     results: Results
-    # Also trainings whose row or mixture is gone: their shards still need protecting.
+    # This includes trainings whose row or mixture is gone, as their shards still need protecting.
     started: Mapping[str, TrainingRecord]
     languages: dict[str, Language] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)
@@ -108,7 +108,10 @@ class Campaign:
         return max(asked or 0, recorded) if started and started.manifest else asked or recorded
 
     def built_in_defaults(self, model: str) -> dict[str, Any]:
-        """A started training keeps the defaults of its first start, whatever an upgrade brings."""
+        """Gives the built-in defaults that apply to a model.
+
+        A started training keeps the defaults of its first start, whatever an upgrade brings.
+        """
         if model in self.started:
             return dict(self.started[model].state.built_in_defaults)
         return (TuningSettings() if model in self.config.finetunes else Defaults()).model_dump(
@@ -121,7 +124,7 @@ def load_campaign(
     overrides: Sequence[Path | Source] = (),
     what_if: Mapping[str, Any] | None = None,
 ) -> Campaign:
-    """The campaign in the current folder. `what_if` overrides the settings of every model."""
+    """Loads the campaign in the current folder. `what_if` overrides the settings of every model."""
     problems = Problems()
     rows, config = [], None
     with problems.collecting():
@@ -171,7 +174,10 @@ def load_campaign(
 
 
 def _check_names(campaign: Campaign, problems: Problems) -> None:
-    """All of them name folders under `models`."""
+    """Reports models that share a name, and baselines' languages that are not in the table.
+
+    Every model's name is that of a folder under `models`.
+    """
     config = campaign.config
     taken = {name.lower() for name in [*campaign.languages, *config.mixtures]}
     for name in [*config.finetunes, *config.baselines]:

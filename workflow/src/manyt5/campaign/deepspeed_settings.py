@@ -26,7 +26,7 @@ _Settings = TypeVar("_Settings", bound=TrainingSettings)
 def merge_with_deepspeed(
     kind: type[_Settings], hardware: Hardware, built_in: Mapping[str, Any], *own: Mapping[str, Any]
 ) -> tuple[_Settings, dict[str, Any]]:
-    """The settings, and what is left of their `deepspeed` file for DeepSpeed itself."""
+    """Gives the merged settings, and what is left of their `deepspeed` file for DeepSpeed."""
     settings = merge_settings(kind, built_in, *own)
     if not settings.deepspeed:
         return settings, {}

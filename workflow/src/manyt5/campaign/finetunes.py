@@ -1,4 +1,4 @@
-"""A fine-tune as the config describes it, and the numbers of its run."""
+"""This module reads a fine-tune from the config, and works out the numbers of its run."""
 
 import math
 from collections.abc import Mapping
@@ -69,7 +69,10 @@ def finetune_run(
     tasks: Mapping[str, Task],
     examples: Mapping[str, int],
 ) -> Run:
-    """An epoch has as many examples as the tasks together, and ends with a smaller batch."""
+    """Works out a fine-tune's steps and its tasks' shares.
+
+    An epoch has as many examples as the tasks together, and ends with a smaller batch.
+    """
     weights: Mapping[str, float] = examples
     if any(task.weight for task in tasks.values()):
         weights = {name: task.weight or 1.0 for name, task in tasks.items()}
@@ -86,6 +89,7 @@ def stock_workload(
     input_length: float,
     target_length: float,
 ) -> Workload:
+    """Describes a step of one of transformers' own models, for estimates of memory and speed."""
     inputs, targets = math.ceil(input_length), math.ceil(target_length)
     if not config.get("is_encoder_decoder"):
         inputs = targets = inputs + targets

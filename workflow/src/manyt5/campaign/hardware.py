@@ -1,4 +1,4 @@
-"""The devices that training runs on: as the site states them, or as this machine has them."""
+"""This module finds the devices to train on, as the site states them or this machine has them."""
 
 import os
 import shutil
@@ -72,7 +72,7 @@ def _amd_memories_gib() -> list[float]:
             if _kfd_property(node, "simd_count"):
                 memories.append(_kfd_property(node / "mem_banks/0", "size_in_bytes") / GIB)
         except OSError:
-            continue  # A device that this user may not open.
+            continue  # This user may not open the device.
     return _visible(memories, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 

@@ -1,4 +1,4 @@
-"""Turns settings into the JSON that identities are made of, the same in every release.
+"""This module turns settings into the JSON that identities are made of, alike in every release.
 
 Fingerprints are stored with users' results and in their queued jobs, so a field that a later
 release adds must not change them. Such a field therefore appears here only while it differs from
@@ -70,7 +70,7 @@ def identity_values(
 
 
 def _defaults(settings: Any) -> dict[str, Any]:
-    """A field without a default gets a marker that equals no value."""
+    """Gives each field's default. A field without one gets a marker that equals no value."""
     if isinstance(settings, BaseModel):
         return {
             name: field.default_factory() if field.default_factory else field.default  # type: ignore[call-arg]

@@ -1,4 +1,4 @@
-"""From settings to a run's layout on the devices, and the refusal of layouts that go wrong."""
+"""This module lays a run out on the devices, and refuses layouts that would go wrong."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +30,10 @@ def node_count(settings: TrainingSettings, hardware: Hardware) -> int:
 def resolve_layout(
     settings: TrainingSettings, hardware: Hardware, work: Workload, pilot: Pilot | None = None
 ) -> Layout:
-    """What the settings leave open comes from a pilot, or else from the memory formula."""
+    """Chooses the micro-batch, ZeRO stage and other parts of a training's layout.
+
+    What the settings leave open comes from a pilot, or else from the memory formula.
+    """
     _refuse_wrong_combinations(settings, hardware)
     nodes, on_cpu = node_count(settings, hardware), hardware.accelerator == "cpu"
     devices, parts = nodes * hardware.devices_per_node, settings.tensor_parallel
@@ -91,7 +94,7 @@ def _refuse_wrong_combinations(settings: TrainingSettings, hardware: Hardware) -
 
 
 def layout_request(settings: TrainingSettings, hardware: Hardware) -> dict[str, Any]:
-    """All that the user can change about a layout."""
+    """Gives all that the user can change about a layout."""
     return identity_values(settings, only=_CHOICES) | {
         "devices": node_count(settings, hardware) * hardware.devices_per_node,
         "device_memory_gib": hardware.device_memory_gib,
@@ -99,7 +102,10 @@ def layout_request(settings: TrainingSettings, hardware: Hardware) -> dict[str, 
 
 
 def pilot_folder(results: Results, site: Site, hardware: Hardware, settings: ModelSettings) -> Path:
-    """Models share a pilot if they do the same work with the same software and devices."""
+    """Gives the folder of the pilot that measures a model's step.
+
+    Models share a pilot if they do the same work with the same software and devices.
+    """
     work = workload(settings, settings.vocab_size, precision_on(hardware, settings))
     devices = identity_values(hardware, without={"cores_per_device"})
     # A pilot tries only what the settings leave open.

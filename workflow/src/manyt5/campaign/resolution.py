@@ -27,7 +27,10 @@ from manyt5.sources.tasks import Task
 
 @dataclass(frozen=True)
 class TokenizedText:
-    """The plan estimates these facts until the tokenizer and the token stores give them."""
+    """These are the facts about a model's tokenized text that decide its run.
+
+    The plan estimates them until the tokenizer and the token stores give them.
+    """
 
     vocab_size: int
     shares: Mapping[str, float]
@@ -49,7 +52,10 @@ def resolve_pretraining(
     pilot: Pilot | None,
     is_finished: bool = False,
 ) -> ResolvedRun:
-    """`start` is the text at a run's first start, and the recorded state at every later one."""
+    """Gives a pre-training's run, layout and workload.
+
+    `start` is the text at a run's first start, and the recorded state at every later one.
+    """
     if isinstance(start, TokenizedText):
         text_tokens = sum(start.tokens.values())
         run = resolve_run(settings, hardware, start.vocab_size, start.shares, text_tokens)
@@ -68,7 +74,10 @@ def resolve_finetuning(
     start: TokenizedExamples,
     is_finished: bool = False,
 ) -> ResolvedRun:
-    """`start` is a `FinetuneState` at every start but the first. `work` has the longest rows."""
+    """Gives a fine-tune's run, layout and workload.
+
+    `start` is a `FinetuneState` at every start but the first. `work` has the longest rows.
+    """
     work = stock_workload(settings, hardware, start.base_config, *start.longest)
     if isinstance(start, FinetuneState):
         run, layout = start.run, kept_layout(settings, hardware, start, is_finished)
@@ -82,6 +91,9 @@ def resolve_finetuning(
 def kept_layout(
     settings: TrainingSettings, hardware: Hardware, state: TrainingState, is_finished: bool = False
 ) -> Layout | None:
-    """A started run keeps its layout until the user asks for another, a finished one always."""
+    """Gives the recorded layout if it still holds, and None if a new one must be chosen.
+
+    A started run keeps its layout until the user asks for another, and a finished one always does.
+    """
     is_kept = is_finished or state.layout_request == layout_request(settings, hardware)
     return state.layout if is_kept else None

@@ -1,4 +1,4 @@
-"""From settings to the numbers of a run. The plan and the trainer both come through here."""
+"""The numbers of a run follow from its settings here, for both the plan and the trainer."""
 
 import math
 from collections.abc import Mapping
@@ -25,14 +25,17 @@ def sequences_per_step(settings: UpdateSettings) -> int:
 
 
 def stated_steps(settings: RecipeSettings) -> int | None:
-    """The steps asked for, before `max_epochs`. None if they follow from the text's size."""
+    """Gives the steps asked for, before `max_epochs`, or None if the text's size decides them."""
     if settings.train_tokens is None:
         return settings.steps
     return math.ceil(settings.train_tokens / (sequences_per_step(settings) * settings.input_length))
 
 
 def raw_tokens_per_step(settings: RecipeSettings) -> int:
-    """Epochs are counted in these: corruption shortens the text that an example reads."""
+    """Gives the tokens of text that a step reads before corruption shortens them.
+
+    Epochs are counted in these tokens.
+    """
     return math.ceil(sequences_per_step(settings) * settings.objectives.mean_raw_length)
 
 

@@ -1,4 +1,4 @@
-"""A mixture's shares, from its languages' sizes."""
+"""This module works out each language's share of a mixture from the languages' sizes."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,10 @@ from manyt5.settings.training import RecipeSettings
 
 
 class Mix(Strict):
-    """All that decides the shares, besides the text. Only UniMax looks at the run's length."""
+    """A mix holds all that decides the shares, besides the text.
+
+    Only UniMax looks at the run's length.
+    """
 
     alpha: float | None = None
     unimax_epochs: float | None = None
@@ -21,7 +24,10 @@ class Mix(Strict):
     def shares(
         self, characters: Mapping[str, float], characters_per_token: Mapping[str, float]
     ) -> dict[str, float]:
-        """Of the run's tokens. A language that no tokenizer has measured goes by its script."""
+        """Gives each language's share of the run's tokens.
+
+        A language that no tokenizer has measured goes by the usual token length of its script.
+        """
         if self.unimax_epochs is None:
             return temperature_shares(characters, self.alpha or 0.0)
         # The cap is on epochs, and a token of Chinese holds far fewer characters than one of Czech.
@@ -33,7 +39,7 @@ class Mix(Strict):
         return unimax_shares(tokens, min(filter(None, limits)), self.unimax_epochs)
 
     def rough_shares(self, characters: Mapping[str, float]) -> dict[str, float]:
-        """By assumed token counts, which are no ground for refusing a budget."""
+        """Gives the shares by assumed token counts, which are no ground for refusing a budget."""
         epochs = min(self.run_epochs or math.inf, self.unimax_epochs or math.inf)
         return self.model_copy(update={"run_epochs": epochs}).shares(characters, {})
 

@@ -1,1 +1,1 @@
-"""The `manyt5` command."""
+"""This package is the `manyt5` command."""

@@ -1,4 +1,7 @@
-"""The commands and their options. Each loads its code when it runs, so that all start quickly."""
+"""These are the commands and their options.
+
+Each loads its code when it runs, so that all start quickly.
+"""
 
 import json
 import sys
@@ -39,7 +42,10 @@ Model = Annotated[str, typer.Argument(metavar="MODEL")]
 
 
 def _results(profile: str | None, config_files: list[Path] | None) -> Results:
-    """Needs no valid table, so that jobs can be stopped whatever has been edited."""
+    """Gives the results folder from the config alone.
+
+    It needs no valid table, so that jobs can be stopped whatever has been edited.
+    """
     return Results(read_config(find_profile(profile), config_files or []).results)
 
 

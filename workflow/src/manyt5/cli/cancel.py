@@ -1,4 +1,4 @@
-"""`manyt5 cancel`: trainings save and stop, and other jobs are ended."""
+"""`manyt5 cancel` has trainings save and stop, and ends other jobs."""
 
 import time
 
@@ -12,7 +12,10 @@ _POLL_SECONDS = 2.0
 
 
 def cancel(results: Results, model: str | None, waits: bool) -> None:
-    """A model's shards are left to finish, since other models may share them."""
+    """Stops one model's jobs, or all of them.
+
+    A model's shards are left to finish, since other models may share them.
+    """
     jobs = known_jobs(results)
     if model:
         check_model_name(model, (job.model for job in jobs if job.model), "model with jobs")

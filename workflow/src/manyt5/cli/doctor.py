@@ -1,4 +1,4 @@
-"""`manyt5 doctor`: checks in seconds what a campaign would otherwise find out in days."""
+"""`manyt5 doctor` checks in seconds what a campaign would otherwise find out in days."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial

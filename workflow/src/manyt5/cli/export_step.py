@@ -1,4 +1,4 @@
-"""`manyt5 export`: any kept checkpoint as a Hugging Face model, made on this machine."""
+"""`manyt5 export` turns any kept checkpoint into a Hugging Face model, on this machine."""
 
 import subprocess
 import tempfile

@@ -1,4 +1,4 @@
-"""`manyt5 pilot`: one short job that measures a model's step, and what it found."""
+"""`manyt5 pilot` runs one short job that measures a model's step, and shows what it found."""
 
 import subprocess
 import time

@@ -1,4 +1,4 @@
-"""`manyt5 retrain`: moves a model's run aside, so that the next run trains it anew."""
+"""`manyt5 retrain` moves a model's run aside, so that the next run trains it anew."""
 
 import time
 
@@ -13,7 +13,7 @@ def retrain(results: Results, model: str) -> None:
         path.parent.name for part in ("train", "hf") for path in results.models.glob(f"*/{part}")
     )
     check_model_name(model, trained, "training")
-    # Also the fine-tunes that read its export.
+    # These include the fine-tunes that read the model's export.
     jobs = [job for job in known_jobs(results) if model in (job.model, job.base_name)]
     queued = in_slurm(jobs)
     for job in (job for job in jobs if job.title in queued or job.holds_its_folder):

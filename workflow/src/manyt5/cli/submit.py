@@ -1,4 +1,4 @@
-"""`manyt5 submit`: the controller as a small Slurm job that renews itself."""
+"""`manyt5 submit` runs the controller as a small Slurm job that renews itself."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""Shows a text again and again, until Ctrl-C."""
+"""This module shows a text again and again, until Ctrl-C."""
 
 import time
 from collections.abc import Callable

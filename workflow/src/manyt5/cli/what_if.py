@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`: a change to the settings that is made in no file."""
+"""A what-if is a change to the settings that `--set KEY=VALUE` makes, and no file holds."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from manyt5.settings.training import Defaults
 
 
 def parse_what_ifs(assignments: Sequence[str]) -> tuple[Source, dict[str, Any]]:
-    """Keys of the config, such as `site.gpu_partition`; and settings for every model."""
+    """Gives the changes to the config, such as `site.gpu_partition`, and those to every model."""
     config: dict[str, Any] = {}
     settings: dict[str, Any] = {}
     for assignment in assignments:

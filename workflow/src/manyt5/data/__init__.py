@@ -1,1 +1,1 @@
-"""From corpus files to batches: readers, shards, the tokenizer and the token store."""
+"""This package takes text from shards to batches, through the tokenizer and the token store."""

@@ -1,4 +1,4 @@
-"""Batches as a pure function of the seed and global example numbers."""
+"""A batch is a pure function of the seed and of its examples' global numbers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,10 @@ def open_store(folder: Path, manifest: _StoreManifest, split: str) -> TokenStore
 
 
 class Examples:
-    """`stores` gives each language's token folder and its manifest."""
+    """This class makes pre-training's batches from the token stores.
+
+    `stores` gives each language's token folder and its manifest.
+    """
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class Examples:
         return self._batch(places, random_bits(key_of("masks", self._seed), examples))
 
     def validation_examples(self, sequences: int) -> list[tuple[str, int]]:
-        """About `sequences` examples in all, shared equally among the languages."""
+        """Chooses about `sequences` examples in all, shared equally among the languages."""
         per_language = max(1, sequences // len(self._validation))
         length = self._objectives.mean_raw_length
         return [
@@ -74,7 +77,7 @@ class Examples:
         ]
 
     def validation_batch(self, examples: list[tuple[str, int]]) -> Batch:
-        """The masks are the same at every validation, and for every seed."""
+        """Gives a batch whose masks are the same at every validation, and for every seed."""
         places = [(self._validation[code], *self._objectives.stretch(n)) for code, n in examples]
         keys = np.array([key_of("validation", *example) for example in examples], dtype=np.uint64)
         return self._batch(places, keys)

@@ -1,4 +1,4 @@
-"""T5's span corruption and prefix language modelling, for many rows at once."""
+"""This module does T5's span corruption and prefix language modelling, for many rows at once."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ Rows = NDArray[np.int64]
 class Batch(NamedTuple):
     inputs: Rows
     targets: Rows
-    # False for the inputs' padding; None if they have none.
+    # The mask is False for the inputs' padding. It is None if they have none.
     input_mask: NDArray[np.bool_] | None = None
 
     def rows(self, chosen: slice) -> "Batch":
@@ -24,7 +24,7 @@ class Batch(NamedTuple):
 
 
 def split_at_random(raw: Rows, keys: NDArray[np.uint64]) -> Batch:
-    """Each row's head as its input, and its tail as its target."""
+    """Cuts each row at a random place, and makes its head the input and its tail the target."""
     length = raw.shape[1]
     heads = 1 + (random_bits(keys[:, None], [0]) % np.uint64(length - 1)).astype(np.int64)
     columns = np.arange(length)

@@ -1,4 +1,4 @@
-"""Text to token ids, in bounded memory."""
+"""This module turns text into token ids, in bounded memory."""
 
 from collections.abc import Iterable, Iterator
 
@@ -19,14 +19,14 @@ def token_type(vocab_size: int) -> str:
 
 
 def cut(document: bytes, max_bytes: int) -> Iterator[bytes]:
-    """Parts of at most `max_bytes`, cut before a space or newline where there is one."""
+    """Yields parts of at most `max_bytes`, cut before a space or newline where there is one."""
     start = 0
     while len(document) - start > max_bytes:
         limit = start + max_bytes
         end = max(document.rfind(gap, start + max_bytes // 2, limit) for gap in (b" ", b"\n"))
         if end < 0:
             end = limit
-            while document[end] & 0xC0 == 0x80:  # Inside a character.
+            while document[end] & 0xC0 == 0x80:  # This byte is inside a character.
                 end -= 1
         yield document[start:end]
         start = end
@@ -46,7 +46,7 @@ class Encoder:
         self.dtype = np.dtype(token_type(self.processor.vocab_size()))
 
     def encode(self, documents: Iterable[bytes]) -> Tokens:
-        """The documents' ids, with EOS after each."""
+        """Gives the documents' ids, with EOS after each document."""
         runs = []
         for document in documents:
             processor = self.processor

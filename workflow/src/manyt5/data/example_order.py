@@ -1,4 +1,4 @@
-"""Where in a token store a language's n-th example starts.
+"""The example order says where in a token store a language's n-th example starts.
 
 Examples are shuffled within windows, so that all ranks read the same few MB at a time; the shards'
 blocks were shuffled already. The first epoch takes the windows in order, which makes it
@@ -21,7 +21,7 @@ class ExampleOrder:
         self._permutation = lru_cache(maxsize=3)(permutation)
 
     def stretch(self, example: int) -> tuple[int, Lengths]:
-        """Where the example starts, and its objective."""
+        """Gives the token at which the example starts, and its objective."""
         epoch, position = divmod(example, self._per_epoch)
         window, slot = divmod(position, self._per_window)
         whole_windows, rest = divmod(self._per_epoch, self._per_window)
@@ -32,7 +32,7 @@ class ExampleOrder:
         epoch_key = key_of(self._key, epoch)
         if window < whole_windows:
             window = int(self._permutation(epoch_key, whole_windows)[window])
-        # Numbered on from the epochs before, so that a short text also meets every objective.
+        # Numbers go on from the epochs before, so that a short text also meets every objective.
         number = epoch * self._per_epoch + window * self._per_window + slot
         start, lengths = self._objectives.stretch(number)
         return (start + epoch_key) % self._tokens, lengths

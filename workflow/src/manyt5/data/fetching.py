@@ -1,4 +1,4 @@
-"""The fetch stage: a model from the Hugging Face Hub, for jobs that may have no network."""
+"""The fetch stage's work downloads a model from the Hub, for jobs that may have no network."""
 
 import huggingface_hub
 

@@ -1,4 +1,4 @@
-"""Randomness as a pure function of a key and a number.
+"""Randomness here is a pure function of a key and a number.
 
 numpy does not promise that a generator's stream stays the same across versions, and a run must
 read the same data in any container.
@@ -21,7 +21,7 @@ def key_of(*parts: str | int) -> int:
 
 
 def random_bits(key: int | NDArray[np.uint64], numbers: ArrayLike) -> NDArray[np.uint64]:
-    """64 bits for each number: SplitMix64's output at that position of the stream `key`."""
+    """Gives 64 bits for each number: SplitMix64's output at that position of the stream `key`."""
     positions = np.asarray(numbers, dtype=np.uint64) + np.uint64(1)
     bits = positions * np.uint64(0x9E3779B97F4A7C15) + np.asarray(key, dtype=np.uint64)
     bits ^= bits >> np.uint64(30)

@@ -1,4 +1,4 @@
-"""Runs tasks on several cores and gives their results in order."""
+"""This module runs tasks on several cores and gives their results in order."""
 
 import ctypes
 import multiprocessing
@@ -17,7 +17,10 @@ _work: Callable[[Any], Any]
 def ordered_map(
     work: Callable[[_Task], _Result], tasks: Iterable[_Task], cores: int, lookahead: int
 ) -> Generator[_Result, None, None]:
-    """At most `lookahead` results wait in memory. Workers inherit `work`; it is not pickled."""
+    """Yields the result of `work` for each task in order, computed on several cores.
+
+    At most `lookahead` results wait in memory. Workers inherit `work`; it is not pickled.
+    """
     if cores == 1:
         yield from map(work, tasks)
         return

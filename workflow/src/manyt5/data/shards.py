@@ -1,4 +1,4 @@
-"""A language's shards on disk: compressed blocks of documents, and an index in shuffled order.
+"""A language's shards are compressed blocks of documents, with an index in shuffled order.
 
 Any prefix of the index is a fair sample of the language.
 """
@@ -46,7 +46,10 @@ def pack(documents: list[bytes]) -> bytes:
 
 
 class ShardWriter:
-    """Blocks grow with the shard, so that a small corpus also shuffles finely."""
+    """This writer packs documents into the compressed blocks of one shard.
+
+    Blocks grow with the shard, so that a small corpus also shuffles finely.
+    """
 
     def __init__(self, file: IO[bytes], number: int) -> None:
         self._file, self._number = file, number

@@ -1,4 +1,4 @@
-"""Token ids on disk: flat files that any number of ranks can map and read."""
+"""A token store keeps token ids in flat files that any number of ranks can map and read."""
 
 import mmap
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ def _file(folder: Path, split: str, number: int) -> Path:
 
 
 class TokenWriter:
-    """Appends to a store that holds `tokens` ids. What a killed job left beyond them is cut off."""
+    """This writer appends to a store that holds `tokens` ids.
+
+    What a killed job left beyond them is cut off.
+    """
 
     def __init__(self, folder: Path, split: str, tokens: int, tokens_per_file: int) -> None:
         self._folder, self._split, self._tokens_per_file = folder, split, tokens_per_file
@@ -61,7 +64,7 @@ class TokenStore:
         self._maps: dict[int, mmap.mmap] = {}
 
     def read(self, starts: Sequence[int], length: int) -> NDArray[np.int64]:
-        """A row of `length` ids for each start. The store's end is followed by its beginning."""
+        """Gives a row of `length` ids for each start, wrapping around at the store's end."""
         pieces = []
         width = self._dtype.itemsize
         for start in starts:

@@ -1,4 +1,4 @@
-"""The tokenizer stage: a SentencePiece unigram model that loses no text."""
+"""The tokenizer stage's work trains a lossless SentencePiece unigram model, or takes one given."""
 
 import io
 from typing import Any
@@ -74,7 +74,10 @@ def make_tokenizer(spec: TokenizerSpec, cores: int) -> Outcome:
 
 
 def _copy_kept_by_training(spec: TokenizerSpec) -> bytes | None:
-    """After a purge, training must get its own tokenizer back, whatever the library's version."""
+    """Gives the copy of the tokenizer that a started training has kept, if there is one.
+
+    After a purge, training must get its own tokenizer back, whatever the library's version.
+    """
     copy = spec.results.train(spec.model) / TOKENIZER_MODEL
     is_started = started_training(spec.results, spec.model) is not None
     return copy.read_bytes() if is_started and copy.exists() else None
@@ -141,7 +144,10 @@ def _train(spec: TokenizerSpec, sizes: dict[str, int], warnings: list[str]) -> b
 
 
 def _with_sentinels(model: Any, sentinels: int) -> bytes:
-    """As control pieces, so that a literal `<extra_id_0>` in a document stays text."""
+    """Appends the sentinels to a model, and gives it as bytes.
+
+    They are control pieces, so that a literal `<extra_id_0>` in a document stays text.
+    """
     for number in reversed(range(sentinels)):
         piece = model.pieces.add(piece=vocabulary.sentinel_piece(number), score=0.0)
         piece.type = piece.CONTROL

@@ -1,4 +1,4 @@
-"""How well a tokenizer fits a language."""
+"""This module measures how well a tokenizer fits a language."""
 
 import numpy as np
 
@@ -13,7 +13,10 @@ _CHARACTERS_MEASURED = 10**6
 
 
 def characters_per_stored_token(encoder: Encoder, shards: Shards) -> float:
-    """Exact for a small language, where UniMax's cap depends on it."""
+    """Measures the characters per token on the first training documents.
+
+    The result is exact for a small language, where UniMax's cap depends on it.
+    """
     characters = tokens = 0
     for document in shards.train_documents():
         characters += len(document.decode())

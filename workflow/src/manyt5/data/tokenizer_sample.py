@@ -1,4 +1,4 @@
-"""The text that a tokenizer is trained on."""
+"""This module picks the text that a tokenizer is trained on."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,7 +20,7 @@ _RESERVED = [ord(character) for character in "\0\t\r\u2585"]
 
 
 class TokenizerSample:
-    """A fixed prefix of each language's shards, sized in characters."""
+    """The sample is a fixed prefix of each language's shards, sized in characters."""
 
     def __init__(self, characters_by_folder: Mapping[Path, float]) -> None:
         self._characters_by_folder = characters_by_folder
@@ -34,8 +34,9 @@ class TokenizerSample:
         self.alphabet_size = int(np.searchsorted(covered, _CHARACTER_COVERAGE * covered[-1])) + 1
 
     def sentences(self, alphabet_size: int) -> Iterator[bytes]:
-        """Only the commonest characters stay. The others become breaks, and so are left to bytes.
+        """Yields the sample as sentences in which only the commonest characters stay.
 
+        The others become breaks, and so are left to bytes.
         SentencePiece's own setting for this cannot go below 98% of the text.
         """
         replacements = np.full(_CODE_POINTS, _BREAK, dtype="<u4")

@@ -1,4 +1,4 @@
-"""The tokenize stage: as long a prefix of a language's shards as the run needs, as token ids."""
+"""The tokenize stage's work encodes as long a prefix of a language's shards as the run needs."""
 
 import math
 import time
@@ -29,7 +29,7 @@ _MAX_WINDOW_TOKENS = 2**25
 
 @dataclass
 class _Position:
-    """How far the store is known to be on disk."""
+    """A position says how much of the store is known to be on disk."""
 
     blocks: int = 0
     tokens: int = 0

@@ -1,1 +1,1 @@
-"""A small campaign on synthetic text."""
+"""The demo is a small campaign on synthetic text."""

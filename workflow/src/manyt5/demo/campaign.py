@@ -1,4 +1,4 @@
-"""Writes the demo's campaign, with a synthetic corpus in HPLT's layout."""
+"""This module writes the demo's campaign, with a synthetic corpus in HPLT's layout."""
 
 import json
 import random
@@ -47,7 +47,7 @@ def _corpus_file(grammar: Grammar) -> bytes:
 
 
 def _pairs_file(grammar: Grammar) -> bytes:
-    """In MultiBLiMP's format."""
+    """Gives a file of minimal pairs in MultiBLiMP's format."""
     generator = random.Random(f"pairs of {grammar.name}")
     sentences = (grammar.sentence(generator) for _ in range(_MINIMAL_PAIRS))
     rows = [f"{each}\t{each.ungrammatical}\tsynthetic agreement\n" for each in sentences]
@@ -55,7 +55,7 @@ def _pairs_file(grammar: Grammar) -> bytes:
 
 
 def write_demo_campaign(folder: Path) -> None:
-    """Does nothing if the folder holds the demo already."""
+    """Writes the demo's campaign. If the folder holds it already, its settings and corpus stay."""
     corpus = folder / "synthetic-corpus"
     files = {code: corpus / code / "10_1.jsonl.zst" for code in GRAMMARS}
     if not corpus.exists():

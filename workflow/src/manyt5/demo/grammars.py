@@ -1,4 +1,4 @@
-"""Toy grammars with agreement. Their text is synthetic, and stands for no real language use."""
+"""These toy grammars have agreement. Their synthetic text stands for no real language use."""
 
 import random
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Sentence:
     words: list[str]
-    # Where the last word that agrees with the subject stands, and all that may stand there.
+    # These give the place of the last word that agrees with the subject, and all that may be there.
     agreeing_position: int
     agreeing_words: list[str]
-    # The same word in a form that does not agree.
+    # This is the same word in a form that does not agree.
     wrong_word: str
 
     def __str__(self) -> str:
@@ -24,7 +24,10 @@ class Sentence:
 
 @dataclass(frozen=True)
 class Grammar:
-    """A slot lists its choices. Slashes divide a choice into one form for each agreement class."""
+    """A grammar makes a sentence by picking one choice from each of its slots.
+
+    Slashes divide a choice into one form for each agreement class.
+    """
 
     name: str
     slots: list[str]

@@ -1,4 +1,4 @@
-"""Runs the demo's campaign, and lets each exported model fill in blanks."""
+"""This module runs the demo's campaign, and lets each exported model fill in blanks."""
 
 import importlib.util
 import json

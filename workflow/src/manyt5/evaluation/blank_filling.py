@@ -1,4 +1,4 @@
-"""How likely a T5 finds the text that is hidden behind its sentinels."""
+"""This module measures how likely a T5 finds the text that is hidden behind its sentinels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from manyt5.finetuning.stock_model import StockModel, load_stock, load_tokenizer
 from manyt5.recipe.vocabulary import IGNORED, sentinel_piece
 
 _TOKENS_PER_BATCH = 1_024
-# Of tokens, or of characters: the first, and the one after the last.
+# A span of tokens or of characters gives the first of them, and the one after the last.
 Span = tuple[int, int]
 
 
@@ -23,7 +23,10 @@ class Tokenized:
     pieces: list[str]
 
     def tokens_over(self, span: Span) -> Span | None:
-        """A lone space piece before a word goes with the word."""
+        """Gives the span of tokens that covers a span of characters, or None if none does.
+
+        A lone space piece before a word goes with the word.
+        """
         own = [n for n, (a, b) in enumerate(self.characters) if a < span[1] and b > span[0]]
         if not own:
             return None
@@ -37,11 +40,13 @@ class Blanked:
 
 
 class BlankFiller:
+    """A blank filler loads an exported T5, hides spans of text from it, and gives its losses."""
+
     def __init__(self, folder: Path) -> None:
         self._tokenizer, self._model = load_tokenizer(folder), StockModel(load_stock(folder)).eval()
         self.unknown_id = self._tokenizer.unk_token_id
         vocabulary, self.sentinels = self._tokenizer.get_vocab(), list[int]()
-        # mT5 has a space before each.
+        # mT5 has a space before each sentinel.
         prefix = "▁" if f"▁{sentinel_piece(0)}" in vocabulary else ""
         while (piece := prefix + sentinel_piece(len(self.sentinels))) in vocabulary:
             self.sentinels.append(vocabulary[piece])
@@ -58,7 +63,10 @@ class BlankFiller:
         return Tokenized(encoded["input_ids"], encoded["offset_mapping"], encoded.tokens())
 
     def blanked(self, ids: list[int], spans: Sequence[Span]) -> Blanked:
-        """As in pre-training, the input ends with a blank. Its sentinel closes the last span."""
+        """Gives the input and target that hide these spans behind sentinels.
+
+        As in pre-training, the input ends with a blank. Its sentinel closes the last span.
+        """
         inputs, targets, position = [], [], 0
         for sentinel, (start, stop) in zip(self.sentinels, spans, strict=False):
             inputs += [*ids[position:start], sentinel]
@@ -71,7 +79,10 @@ class BlankFiller:
 
     @torch.no_grad()
     def losses(self, examples: Sequence[Blanked]) -> list[float]:
-        """In nats, summed over all targets but the first sentinel, which says nothing."""
+        """Gives each example's loss in nats, summed over its targets.
+
+        The first sentinel is left out, since it says nothing.
+        """
         left = sorted(range(len(examples)), key=lambda index: -len(examples[index].inputs))
         found: dict[int, float] = {}
         while left:

@@ -1,4 +1,4 @@
-"""The scores in a model card. The rest of the card stays as the user has left it."""
+"""This module puts the scores in a model card, and leaves the rest as the user has left it."""
 
 import os
 from collections.abc import Sequence

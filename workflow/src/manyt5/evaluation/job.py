@@ -53,7 +53,10 @@ def evaluate(spec: EvaluateSpec, cores: int) -> Outcome:
 def _keep_scores_whose_files_are_gone(
     spec: EvaluateSpec, scores: dict[str, dict[str, Any]], no_data: dict[str, dict[str, str]]
 ) -> None:
-    """A score stays for as long as its task's folder is still named in the settings."""
+    """Keeps earlier scores for which the data is no longer there.
+
+    A score stays for as long as its task's folder is still named in the settings.
+    """
     path = _part_file(spec, "all")
     earlier = read_json(path) or {}
     for task in (task for task in no_data if getattr(spec.settings, task, None)):
@@ -69,7 +72,10 @@ def _part_file(spec: EvaluateSpec, depends_on: Any) -> Path:
 
 
 def _saved_or_new(spec: EvaluateSpec, depends_on: Any, work: Callable[[], Scores]) -> Scores:
-    """Saves each score, so that a restart or more data does not have everything scored again."""
+    """Gives a saved score, or else works it out and saves it.
+
+    A restart or more data thus does not have everything scored again.
+    """
     path = _part_file(spec, depends_on)
     if kept := read_json(path):
         return dict(kept["scores"])

@@ -1,4 +1,4 @@
-"""Markdown in which the user's names stay text."""
+"""These helpers write Markdown in which the user's names stay plain text."""
 
 import html
 import re
@@ -10,6 +10,6 @@ def as_text(text: str) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are Markdown already."""
+    """Gives a Markdown table of cells that are Markdown already."""
     lines = [headings, ["---"] * len(headings), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,4 +1,4 @@
-"""A checkpoint on its way to being exported."""
+"""A converted checkpoint is one that is ready to be written as an export."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from manyt5.files.storage import write_atomically
 
-# From inputs and targets.
+# This gives a model's logits from inputs and targets.
 Logits = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -18,7 +18,7 @@ Logits = Callable[[Tensor, Tensor], Tensor]
 class Converted:
     weights: dict[str, Tensor]
     card: str
-    # The trained model's, which the export must give too.
+    # These are the trained model's logits, which the export must give too.
     logits: Logits
 
 

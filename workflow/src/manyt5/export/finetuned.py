@@ -1,4 +1,4 @@
-"""A fine-tuned checkpoint in the form of its base."""
+"""This module converts a fine-tuned checkpoint to the form of its base model."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from manyt5.finetuning.stock_model import load_stock, load_tokenizer, set_weight
 from manyt5.results.trainings import FinetuneRecord
 from manyt5.stages.export import ExportSpec
 
-# Copied, since a tokenizer that transformers 5 has saved may not load in transformers 4.
+# These are copied, since a tokenizer that transformers 5 has saved may not load in transformers 4.
 _TOKENIZER_FILES = ["tokenizer*", "*.model", "vocab*", "merges.txt", "*tokens*.json", "*.jinja"]
 
 

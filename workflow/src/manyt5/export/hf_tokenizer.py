@@ -1,4 +1,4 @@
-"""A SentencePiece model as a Hugging Face tokenizer that gives the same ids.
+"""This module turns a SentencePiece model into a Hugging Face tokenizer with the same ids.
 
 transformers' own T5Tokenizer turns byte fallback off, adds its own sentinels and drops newlines,
 so `tokenizer.json` is written directly.
@@ -33,7 +33,7 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
                 "special": True,
                 "normalized": False,
                 "single_word": False,
-                # So that "a <extra_id_0> b" reads as it did in training, with no lone spaces.
+                # This makes "a <extra_id_0> b" read as in training, with no lone spaces.
                 "lstrip": piece in sentinels,
                 "rstrip": piece in sentinels,
             }
@@ -67,7 +67,7 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
         },
     }
     config = {
-        # The one name that both transformers 4 and 5 load.
+        # This is the one name that both transformers 4 and 5 load.
         "tokenizer_class": "PreTrainedTokenizerFast",
         "pad_token": pad,
         "eos_token": eos,
@@ -80,7 +80,10 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
 
 
 def _normalisers(spec: Any) -> list[dict[str, Any]]:
-    """Ours only mark spaces. A given tokenizer, such as mT5's, may also fold and trim text."""
+    """Gives the Hugging Face normalisers that do what SentencePiece's normaliser does.
+
+    Our own tokenizers only mark spaces. A given one, such as mT5's, may also fold and trim text.
+    """
     steps: list[dict[str, Any]] = []
     if spec.precompiled_charsmap:
         table = base64.b64encode(spec.precompiled_charsmap).decode()

@@ -1,4 +1,4 @@
-"""The export stage: a checkpoint as a stock Hugging Face model, with no remote code."""
+"""The export stage's work saves a checkpoint as a stock Hugging Face model with no remote code."""
 
 import shutil
 
@@ -66,7 +66,7 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
 def _step_to_export(
     spec: ExportSpec, training: TrainingRecord, checkpoints: CheckpointFolders
 ) -> int:
-    """A pre-training's last, or a fine-tune's best."""
+    """Gives the step that was asked for, or else a pre-training's last or a fine-tune's best."""
     step = spec.step or training.state.run.steps
     if not spec.step and not training.texts and training.manifest:
         step = training.manifest.best_step or step

@@ -1,4 +1,4 @@
-"""The README of an exported model."""
+"""The model card is the README of an exported model."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A pre-trained checkpoint as a stock T5."""
+"""This module converts a pre-trained checkpoint to a stock T5."""
 
 from pathlib import Path
 

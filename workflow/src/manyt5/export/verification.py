@@ -1,4 +1,4 @@
-"""Proves that stock transformers reads an export as the model that was trained."""
+"""These checks prove that stock transformers reads an export as the model that was trained."""
 
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,9 @@ from manyt5.finetuning.stock_model import load_stock, load_tokenizer
 from manyt5.recipe.vocabulary import EOS_ID, UNKNOWN_ID, sentinel_piece
 from manyt5.results.paths import TOKENIZER_MODEL
 
-# Relative to the largest logit. Rounding gives about 1e-6; a wrong or tied weight about 1.
+# This is relative to the largest logit. Rounding gives about 1e-6; a wrong or tied weight about 1.
 _TOLERANCE = 1e-3
-# Longer than the position table's reach, so that every bucket is used.
+# These are longer than the position table's reach, so that every bucket is used.
 _INPUT_LENGTH, _TARGET_LENGTH = 160, 140
 _AWKWARD_TEXT = "Two  spaces,\na newline, می‌خواهم, 語, \U0001f469‍\U0001f52c and </s>."
 
@@ -31,7 +31,7 @@ def stock_logits(stock: Any, inputs: Tensor, targets: Tensor) -> Tensor:
 
 @torch.no_grad()
 def verify_logits(folder: Path, trained: Logits) -> float:
-    """Gives the largest difference."""
+    """Checks that the export gives the trained model's logits, and gives the largest difference."""
     stock = load_stock(folder).eval()
     generator = torch.Generator().manual_seed(0)
     positions = getattr(stock.config, "max_position_embeddings", None) or _INPUT_LENGTH
@@ -55,7 +55,7 @@ def verify_tokenizer(folder: Path) -> None:
     original = sentencepiece.SentencePieceProcessor(model_file=str(folder / TOKENIZER_MODEL))
     text = _AWKWARD_TEXT
     if original.piece_to_id("<") == UNKNOWN_ID:
-        # As in T5's own tokenizer, which cannot spell "</s>" in any other way than as EOS.
+        # Such a tokenizer, like T5's own, cannot spell "</s>" in any other way than as EOS.
         text = text.replace("</s>", "")
     ids = stock(text, split_special_tokens=True)["input_ids"]
     vocab_size = original.vocab_size()

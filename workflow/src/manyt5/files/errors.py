@@ -1,4 +1,4 @@
-"""Faults that the user can mend. They are shown without a traceback."""
+"""A user error is a fault that the user can mend. It is shown without a traceback."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from manyt5.recipe import RecipeError
 
 
 class UserError(Exception):
-    """One or more problems, each with its place, its cause and the way out."""
+    """This error holds one or more problems, each with its place, its cause and the way out."""
 
     def __init__(self, *problems: str) -> None:
         super().__init__(*problems)
@@ -20,7 +20,7 @@ class UserError(Exception):
 
 
 class Problems:
-    """Collects problems, so that the user sees them all at once."""
+    """This class collects problems, so that the user sees them all at once."""
 
     def __init__(self) -> None:
         self._places_by_cause: dict[str, list[str]] = {}
@@ -30,6 +30,7 @@ class Problems:
 
     @contextmanager
     def collecting(self, place: str = "") -> Iterator[None]:
+        """Notes a user's error that is raised in the block, and does not let it propagate."""
         try:
             yield
         except (UserError, RecipeError) as error:
@@ -49,7 +50,7 @@ class Problems:
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
-    """The nearest valid name, or else all of them."""
+    """Gives advice that names the nearest valid name, or else all of them."""
     # A campaign's Snakefile imports this module while the user's scripts can still hide Python's.
     import difflib
 

@@ -1,4 +1,4 @@
-"""Progress lines for a job's log."""
+"""These helpers write progress lines to a job's log."""
 
 import io
 import sys
@@ -6,13 +6,13 @@ import time
 
 
 def tolerate_any_locale() -> None:
-    """A name that the terminal's encoding lacks is escaped, and does not end the program."""
+    """Makes stdout escape characters that its encoding lacks, so that they end no program."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(line: str) -> None:
-    """One write, so that lines of several processes do not mix."""
+    """Prints a line in one write, so that the lines of several processes do not mix."""
     sys.stdout.write(f"{line}\n")
     sys.stdout.flush()
 
@@ -23,7 +23,7 @@ def duration_text(seconds: float) -> str:
 
 
 class Progress:
-    """Says now and then how far a stage is, and how long the rest will take."""
+    """This class says now and then how far a stage is, and how long the rest will take."""
 
     def __init__(
         self, title: str, share_done: float = 0.0, every_seconds: float = 10, says_end: bool = True

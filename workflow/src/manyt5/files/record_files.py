@@ -1,4 +1,7 @@
-"""Named fields from JSON Lines, Parquet and CSV. A bad record is an error, and never skipped."""
+"""This module reads records with named fields from JSON Lines, Parquet and CSV files.
+
+A bad record is an error, and is never skipped.
+"""
 
 import csv
 import io
@@ -10,7 +13,7 @@ from typing import Any
 from manyt5.files.errors import UserError, suggestion
 from manyt5.files.text_files import read_text
 
-# Each record with its place in the file.
+# Each record comes with its place in the file.
 Records = Iterator[tuple[str, dict[str, Any]]]
 _DELIMITERS = ",\t;|"
 _MOST_TITLE_LINES = 20
@@ -102,7 +105,10 @@ def _csv(path: Path, fields: Sequence[str]) -> Records:
 
 
 def _find_header(lines: list[str], fields: Sequence[str]) -> tuple[int, str]:
-    """The first line and delimiter that give most of the fields. Above it is a title."""
+    """Gives the index and delimiter of the first line that names most of the fields.
+
+    Any lines above it are a title.
+    """
 
     def fit(choice: tuple[int, str]) -> tuple[int, int, int]:
         names = [_plain(name.strip(' "\n')) for name in lines[choice[0]].split(choice[1])]

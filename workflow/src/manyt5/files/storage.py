@@ -1,4 +1,4 @@
-"""Writing that a kill or a full disk cannot leave half done."""
+"""Files are written here in such a way that a kill or a full disk cannot leave them half done."""
 
 import errno
 import fcntl
@@ -37,7 +37,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any] | None:
-    """The content of a file made by `write_json`, or None if there is no such file.
+    """Gives the content of a file made by `write_json`, or None if there is no such file.
 
     A file that states no format version counts as damaged, unless `unstated_version` is given.
     """
@@ -60,7 +60,7 @@ def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any]
 
 
 def try_lock(file: IO[Any]) -> bool:
-    """Take a lock that dies with its holder. False if another process has it."""
+    """Takes a lock that dies with its holder, or gives False if another process has it."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

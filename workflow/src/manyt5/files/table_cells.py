@@ -1,4 +1,4 @@
-"""Splits a table into cells, however a person or a spreadsheet has saved it."""
+"""This module splits a table into cells, however a person or a spreadsheet has saved it."""
 
 import io
 import re
@@ -25,7 +25,7 @@ def column_name(cell: str) -> str:
 
 
 def read_cells(path: Path, key_column: str, known_columns: Collection[str]) -> list[NumberedCells]:
-    """The header and then each row, with their line numbers.
+    """Gives the cells of the header and then of each row, with their line numbers.
 
     The header has `key_column`, and is the line that looks most like one. Above it is a title.
     """
@@ -45,7 +45,7 @@ def read_cells(path: Path, key_column: str, known_columns: Collection[str]) -> l
 def _find_header(
     path: Path, lines: list[str], key_column: str, known_columns: Collection[str]
 ) -> tuple[int, str | None]:
-    """Its index, and its delimiter; None for spaces."""
+    """Gives the header's line index and its delimiter, which is None for spaces."""
     readings = []
     for index, line in enumerate(lines):
         for delimiter in [*sorted(_DELIMITERS, key=line.count, reverse=True), None]:
@@ -113,7 +113,10 @@ def _splits_a_number(cells: list[str]) -> bool:
 
 
 def _split_aligned(path: Path, lines: list[str], start: int) -> list[NumberedCells]:
-    """Cells are told apart by runs of spaces, and placed by the heading they stand under."""
+    """Splits a table whose columns are aligned with spaces.
+
+    Cells are told apart by runs of spaces, and placed by the heading they stand under.
+    """
     gap = "  " if "  " in lines[start].strip() else " "
     cell = re.compile(r"\S+(?: \S+)*" if gap == "  " else r'"[^"]*"|\S+')
     headings = list(cell.finditer(lines[start]))
@@ -138,7 +141,7 @@ def _split_aligned(path: Path, lines: list[str], start: int) -> list[NumberedCel
 
 
 def _column_of(cell: re.Match[str], headings: list[re.Match[str]]) -> int:
-    """The one heading that the cell starts or ends with, or -1."""
+    """Gives the index of the one heading that the cell's start or end lines up with, or -1."""
     aligned = [
         column
         for column, heading in enumerate(headings)

@@ -1,4 +1,4 @@
-"""Reads the small text files that people edit, in the encodings their editors choose."""
+"""This module reads the small text files that people edit, in whatever encoding they have."""
 
 import codecs
 from pathlib import Path
@@ -15,7 +15,7 @@ _BYTE_ORDER_MARKS = {
 
 
 def wide_encoding(head: bytes) -> str | None:
-    """The UTF-16 or UTF-32 codec for a file that starts with `head`, if it needs one."""
+    """Gives the UTF-16 or UTF-32 codec for a file that starts with `head`, if it needs one."""
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if head.startswith(mark):
             return encoding
@@ -27,7 +27,7 @@ def wide_encoding(head: bytes) -> str | None:
 
 
 def read_text(path: Path) -> str:
-    """The file's text, with `\\n` for every line ending."""
+    """Gives the file's text, with `\\n` for every line ending."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Turns pydantic's findings into messages that say where the fault is and how to mend it."""
+"""Pydantic's findings become messages here that say where the fault is and how to mend it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
@@ -13,7 +13,10 @@ KeyPath = tuple[str, ...]
 def checked(
     kind: type[BaseModel], given: Mapping[str, Any], place: Callable[[KeyPath], str]
 ) -> dict[str, Any]:
-    """The given keys with their parsed values. `place` names the file and line of a key."""
+    """Validates the given keys, and gives them with their parsed values.
+
+    `place` names the file and line of a key.
+    """
     try:
         return dict(_given_values(kind.model_validate(given)))
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Reads YAML with the line of every key, and with no guessing of types.
+"""This module reads YAML with the line of every key, and with no guessing of types.
 
 Values stay text until the setting that they belong to parses them, so `no` can be a language and
 `1e9` a number.
@@ -20,7 +20,7 @@ _MAX_DEPTH = 20
 
 @dataclass(frozen=True)
 class Source:
-    """Settings from one file, or from the command line."""
+    """A source holds the settings from one file, or from the command line."""
 
     name: str
     content: Mapping[str, Any]

@@ -1,1 +1,1 @@
-"""Fine-tuning of transformers' own models, on the training loop of pre-training."""
+"""This package fine-tunes transformers' own models, on the training loop of pre-training."""

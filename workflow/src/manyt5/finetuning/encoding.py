@@ -1,4 +1,4 @@
-"""Inputs and targets as token ids, cut to their lengths, with an account of what that lost."""
+"""This module encodes inputs and targets, cuts them to length, and counts what that lost."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class PairEncoder:
         return list(encoded["input_ids"])
 
     def _cut(self, texts: Sequence[str], whole: list[Ids], limit: int) -> list[Ids]:
-        """By the tokenizer, which knows the special tokens that must stay."""
+        """Has the tokenizer cut long texts, since it knows the special tokens that must stay."""
         return [
             ids if len(ids) <= limit else self._encode([text], truncation=True, max_length=limit)[0]
             for text, ids in zip(texts, whole, strict=True)
@@ -60,6 +60,7 @@ class PairEncoder:
 
 
 def loss_warnings(what: str, counts: dict[str, int]) -> list[str]:
+    """Gives warnings about text that was cut, became <unk>, or was empty."""
     warnings = [
         f"{what}: {counts[f'{side}s_truncated']:,} of {counts[f'{side}s']:,} {side}s are longer "
         f"than {side}_length, and lose {counts[f'{side}_tokens_cut']:,} tokens in all"

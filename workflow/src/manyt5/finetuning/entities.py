@@ -1,4 +1,4 @@
-"""Named entities as text: `PER Ada Lovelace ; LOC London`, in the sentence's order.
+"""Named entities are written as text in the sentence's order: `PER Ada Lovelace ; LOC London`.
 
 An entry means the first match after the entry before it, or the n-th if it ends with `#n`.
 """
@@ -27,7 +27,7 @@ class Sentence(NamedTuple):
 
     @property
     def entities(self) -> list[Entity]:
-        """As conlleval reads tags: an `I-` that continues nothing begins an entity."""
+        """Gives the entities as conlleval reads tags: an `I-` that continues nothing begins one."""
         found: list[Entity] = []
         for position, tag in enumerate(self.tags):
             if tag == "O":
@@ -40,7 +40,7 @@ class Sentence(NamedTuple):
 
 
 def joined(tokens: Sequence[str]) -> str:
-    """As running text has them, with no spaces between Chinese words."""
+    """Joins tokens as running text has them, with no spaces between Chinese words."""
     text = ""
     for token in filter(None, tokens):
         is_close = not text or is_unspaced(text[-1]) or is_unspaced(token[0])
@@ -49,6 +49,7 @@ def joined(tokens: Sequence[str]) -> str:
 
 
 def answer_of(sentence: Sentence) -> str:
+    """Gives the target text that lists a sentence's entities."""
     entries, position = [], 0
     for kind, start, stop in sentence.entities:
         text = joined(sentence.tokens[start:stop])
@@ -59,7 +60,10 @@ def answer_of(sentence: Sentence) -> str:
 
 
 def entities_in(answer: str, tokens: Sequence[str]) -> list[Entity]:
-    """An entry that is nowhere in the sentence stays, at -1, and so counts as wrong."""
+    """Finds the entities of a model's answer among a sentence's tokens.
+
+    An entry that is nowhere in the sentence stays, at -1, and so counts as wrong.
+    """
     found, position = [], 0
     entries = [] if answer.strip() == _NO_ENTITIES else answer.split(";")
     for entry in filter(None, map(_ENTRY.fullmatch, entries)):
@@ -87,7 +91,10 @@ def entity_scores(sentences: Sequence[Sentence], answers: Sequence[str]) -> dict
 
 
 def _folded(text: str) -> str:
-    """A tokenizer may give back other spaces, and other forms of a character."""
+    """Gives the text without spaces and in NFKD, for matching.
+
+    A tokenizer may give back other spaces, and other forms of a character.
+    """
     return "".join(unicodedata.normalize("NFKD", text).split())
 
 

@@ -32,7 +32,10 @@ def sentences_in(files: list[Path]) -> list[Sentence]:
 
 
 def _clear_if_outdated(folder: Path, identity: Identity) -> None:
-    """A fine-tune that only yields a score follows its model and settings, as CPU stages do."""
+    """Empties the folder if it holds a fine-tune of another identity.
+
+    A fine-tune that only yields a score follows its model and settings, as CPU stages do.
+    """
     record = Record.read(folder)
     if record and record.identity != identity:
         for path in (path for path in folder.iterdir() if path.name not in (LOCK, RECORD)):

@@ -1,4 +1,4 @@
-"""A split's tokenized examples on disk. The first rank writes them, and all ranks map them."""
+"""A split's tokenized examples lie on disk. The first rank writes them, and all ranks map them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
@@ -20,7 +20,7 @@ _TYPE = np.dtype("<i4")
 def write_examples(
     stem: Path, tasks: Mapping[str, Iterable[Pair]], encoder: PairEncoder
 ) -> dict[str, int]:
-    """Task after task. Gives the number in each."""
+    """Writes the examples task after task, and gives the number in each."""
     ids, lengths, counts = bytearray(), bytearray(), dict.fromkeys(tasks, 0)
     for name, pairs in ((name, iter(pairs)) for name, pairs in tasks.items()):
         while some := list(islice(pairs, _PAIRS_AT_A_TIME)):
@@ -40,15 +40,19 @@ class ExampleStore:
         lengths = np.fromfile(stem.with_suffix(".lengths"), _TYPE).astype(np.int64)
         self._ids = np.memmap(stem.with_suffix(".ids"), _TYPE, "r") if len(lengths) else lengths
         self._starts = (np.cumsum(lengths) - lengths)[::2]
-        # Of each example's input and target.
+        # These are the lengths of each example's input and target.
         self.lengths = lengths.reshape(-1, 2)
-        # Of what is padded: a causal model reads both in one row.
+        # These are the lengths of the rows that get padded. A causal model reads both in one row.
         self.widths: NDArray[np.int64] = (
             self.lengths.sum(1, keepdims=True) - 1 if is_causal else self.lengths
         )
 
     def batch(self, examples: Sequence[int] | NDArray[np.intp]) -> Batch:
-        """With no examples, a row that has no loss: every rank must take every micro-step."""
+        """Gives the examples as a padded batch.
+
+        With no examples it gives a row that has no loss, since every rank must take every
+        micro-step.
+        """
         rows = list(examples) or [int(self.widths.sum(1).argmin())]
         widths = self.widths[rows]
         inputs = np.full((len(rows), widths[:, 0].max()), self._pad_id, dtype=np.int64)

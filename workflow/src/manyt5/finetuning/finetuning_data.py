@@ -1,4 +1,4 @@
-"""Fine-tuning's batches, and its loss on the validation examples."""
+"""Fine-tuning gets its batches here, and its loss on the validation examples."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ from manyt5.training.ranks import Ranks
 
 
 def fixed_sample(count: int, most: int) -> Indices:
-    """Task files are often sorted, so their head would not do."""
+    """Gives a random sample of at most `most` indices, the same every time.
+
+    Task files are often sorted, so their head would not do.
+    """
     return np.sort(permutation(key_of("sample"), count)[:most])
 
 

@@ -1,4 +1,4 @@
-"""Greedy answers, with the work divided over the ranks."""
+"""This module generates greedy answers, with the work divided over the ranks."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,10 @@ def pad_id_of(tokenizer: Any) -> int:
 
 
 def generation_ids(config: Any, tokenizer: Any) -> dict[str, int | None]:
-    """Without the base's own beams, penalties and least length, which were for another task."""
+    """Gives the token ids that make up the whole generation config.
+
+    The base's own beams, penalties and least length are left out, as they were for another task.
+    """
     return {
         "decoder_start_token_id": getattr(config, "decoder_start_token_id", None),
         "eos_token_id": tokenizer.eos_token_id,

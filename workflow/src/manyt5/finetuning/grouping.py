@@ -1,4 +1,4 @@
-"""Which examples make up each step: shuffled, mixed by weight, and grouped by length."""
+"""The examples of each step are shuffled, mixed by weight, and grouped by length."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _BATCHES_PER_POOL = 100
 
 
 def group_by_length(examples: Indices, widths: Widths, sizes: Sequence[int]) -> list[Indices]:
-    """Groups of these sizes, by halving along whichever of input and target varies more."""
+    """Makes groups of these sizes, by halving along whichever of input and target varies more."""
     if len(sizes) == 1 or len(examples) == 0:
         return [examples] * len(sizes)
     own = widths[examples]
@@ -41,7 +41,10 @@ def padding_share(groups: Sequence[Indices], widths: Widths) -> float:
 
 
 class StepOrder:
-    """A function of the seed and the step alone, and the same on any layout."""
+    """The order says which examples each step reads.
+
+    It depends on the seed and the step alone, and is the same on any layout.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class StepOrder:
         sequences_per_step: int,
         seed: int,
     ) -> None:
-        """Without shares, an epoch has every example once."""
+        """Sets up the order. Without shares, an epoch has every example once."""
         self._counts = dict(counts) if shares else {"": len(widths)}
         self._interleaving = Interleaving(shares or {"": 1.0})
         self._widths, self._batch, self._seed = widths, sequences_per_step, seed
@@ -78,7 +81,10 @@ class StepOrder:
         return [batches[index] for index in permutation(key + 1, len(batches))]
 
     def _draw(self, task: str, start: int, stop: int) -> Indices:
-        """A task goes through all its examples before it repeats one."""
+        """Gives the examples that a task draws from position `start` up to `stop`.
+
+        A task goes through all its examples before it repeats one.
+        """
         count = self._counts[task]
         passes = range(start // count, stop // count + 1)
         orders = [permutation(key_of("task", self._seed, task, n), count) for n in passes]

@@ -35,11 +35,11 @@ Answerer = Callable[[list[str]], list[str]]
 
 @dataclass(frozen=True)
 class ScoredAnswers:
-    # By task and then by language or name, as in scores.json.
+    # The scores are keyed by task and then by language or name, as in scores.json.
     scores: dict[str, dict[str, Any]]
-    # Each input, with its target and the model's answer.
+    # Each row has an input, its target and the model's answer.
     rows: list[tuple[str, str, str]]
-    # True if no warning has told yet of what the inputs lose as they are tokenized.
+    # This is True if no warning has told yet of what the inputs lose as they are tokenized.
     is_test_split: bool = False
 
 
@@ -49,7 +49,7 @@ def finetune(
     read_pairs: ReadPairs,
     score: Callable[[PreparedExamples, Answerer], ScoredAnswers],
 ) -> bool:
-    """Gives False if it stopped on request."""
+    """Fine-tunes a model and scores its answers, or gives False if it stopped on request."""
     ranks, settings = context.ranks, spec.settings
     state, examples = ranks.on_first(partial(prepare, spec, read_pairs))
     warnings = [*state.warnings, *_padding_warnings(state.padding_share)]

@@ -1,4 +1,4 @@
-"""A model of transformers, loaded from a folder and made to give what the engine expects."""
+"""A stock model is one of transformers' own, loaded from a folder and fitted to the engine."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +21,7 @@ def _load(kind: Any, folder: Path, **options: Any) -> Any:
         return kind.from_pretrained(folder.resolve(), trust_remote_code=False, **options)
     except MemoryError:
         raise
-    except Exception as error:  # Each library under transformers has its own.
+    except Exception as error:  # Each library under transformers has its own errors.
         cause = " ".join(str(error).split())[:300]
         raise UserError(
             f"transformers cannot load the model in {folder} ({cause}); "
@@ -66,7 +66,10 @@ class StockModel(nn.Module):
             stock.gradient_checkpointing_enable({"use_reentrant": False})
 
     def forward(self, inputs: Tensor, targets: Tensor, input_mask: Tensor) -> tuple[Tensor, Tensor]:
-        """For a causal model, each target stands under the input that it follows."""
+        """Gives the summed loss, and each target token's cross-entropy.
+
+        For a causal model, each target stands under the input that it follows.
+        """
         options = {"input_ids": inputs, "attention_mask": input_mask.long(), "use_cache": False}
         if self.stock.config.is_encoder_decoder:
             options["decoder_input_ids"] = self.stock.prepare_decoder_input_ids_from_labels(targets)

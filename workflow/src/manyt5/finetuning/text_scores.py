@@ -1,4 +1,4 @@
-"""chrF from sacreBLEU, and ROUGE from Google's rouge-score."""
+"""Answers are scored with chrF from sacreBLEU, and ROUGE from Google's rouge-score."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ _ROUGES = ["rouge1", "rouge2", "rougeL"]
 
 
 class _AnyScript:
-    """rouge-score's own tokenizer drops all but a to z and digits. On those, this one equals it."""
+    """This tokenizer lets ROUGE score text in any script.
+
+    rouge-score's own tokenizer drops all but a to z and digits. On those, this one equals it.
+    """
 
     def tokenize(self, text: str) -> list[str]:
         def spaced(character: str) -> str:
@@ -25,7 +28,10 @@ class _AnyScript:
 
 
 def text_scores(references: Sequence[str], answers: Sequence[str]) -> dict[str, float]:
-    """Each on its library's scale: chrF up to 100, and ROUGE's F-measure up to 1."""
+    """Gives chrF, ROUGE and the share of exact matches.
+
+    Each is on its library's scale: chrF goes up to 100, and ROUGE's F-measure up to 1.
+    """
     scorer = RougeScorer(_ROUGES, tokenizer=_AnyScript())
     pairs = list(zip(references, answers, strict=True))
     rouges = [scorer.score(*pair) for pair in pairs]

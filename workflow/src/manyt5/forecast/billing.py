@@ -9,7 +9,10 @@ from manyt5.settings.site import Site
 
 
 def billed_per_device_hour(site: Site, hardware: Hardware) -> float:
-    """A whole node is billed for all its GPUs, also if training uses fewer."""
+    """Gives the GPU-hours that the site bills for one hour on one device.
+
+    A whole node is billed for all its GPUs, also if training uses fewer.
+    """
     partition, rate = site.partition(site.gpu_partition), site.billed_gpu_hours_per_device_hour
     if partition.whole_nodes and partition.devices_per_node and hardware.accelerator != "cpu":
         return rate * partition.devices_per_node / hardware.devices_per_node
@@ -17,7 +20,11 @@ def billed_per_device_hour(site: Site, hardware: Hardware) -> float:
 
 
 def billed_core_hours(jobs: Iterable[Needs], site: Site) -> float:
-    """A job is billed for the cores that its memory stands for, or for a whole node."""
+    """Gives the core-hours that the site bills for these CPU jobs.
+
+    A job is billed for its cores, for those that its memory stands for if they are more, or for a
+    whole node.
+    """
     partition, hours = site.partition(site.cpu_partition), 0.0
     for needs in jobs:
         for_memory = math.ceil(needs.memory_gib / (site.billed_gib_per_core or math.inf))

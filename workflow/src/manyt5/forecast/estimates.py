@@ -1,4 +1,4 @@
-"""Numbers that know where they come from."""
+"""An estimate is a number with its basis, which says whether it is given, measured or assumed."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,5 +13,5 @@ class Estimate:
 
 
 def weakest(*bases: Basis) -> Basis:
-    """A figure derived from an assumption is an assumption."""
+    """Gives the least certain basis, since an estimate derived from an assumption is assumed."""
     return "assumed" if "assumed" in bases else "measured" if "measured" in bases else "given"

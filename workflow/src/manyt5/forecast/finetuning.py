@@ -38,7 +38,10 @@ def forecast_finetune(
     progress: SavedProgress,
     speeds: Speeds,
 ) -> FinetuneForecast:
-    """`start` is the recorded state, or else what `assumed_examples` gives."""
+    """Forecasts a fine-tune's run, layout and speed.
+
+    `start` is the recorded state, or else what `assumed_examples` gives.
+    """
     resolved = resolve_finetuning(settings, hardware, tasks, start, progress.is_finished)
     run, is_started = resolved.run, isinstance(start, FinetuneState)
     if progress.is_finished:
@@ -77,7 +80,7 @@ def forecast_finetune(
 @dataclass(frozen=True)
 class ExampleCounts:
     by_task: dict[str, int]
-    # The mean tokens of an input and of a target.
+    # These are the mean tokens of an input and of a target.
     mean_lengths: tuple[float, float]
     warnings: Sequence[str] = ()
 
@@ -101,7 +104,10 @@ def assumed_examples(
 
 
 def count_pairs(tasks: Mapping[str, Task], settings: TuningSettings) -> ExampleCounts:
-    """This also reads the validation files, so that a bad record is found before a job waits."""
+    """Counts each task's training examples, and estimates their mean lengths in tokens.
+
+    It also reads the validation files, so that a bad record is found before a job waits.
+    """
     limits = (settings.input_length, settings.target_length)
     if missing := [path for task in tasks.values() for path in task.missing_files]:
         warning = (

@@ -1,4 +1,4 @@
-"""What a pre-training will read."""
+"""This module forecasts a pre-training, and how much of each language it will read."""
 
 import math
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class TextEstimate:
     start: TokenizedText | PretrainingState
     tokens: Mapping[str, Estimate]
     has_tokenizer: bool
-    # The basis of the languages' sizes, on which the shares rest until there is a tokenizer.
+    # This is the basis of the languages' sizes, on which shares rest until there is a tokenizer.
     sizes_basis: Basis
 
 

@@ -26,7 +26,7 @@ class Needs:
     core_seconds: float = 0
     disk_bytes: float = 0
     files: int = 10
-    # True if the work can be spread over any number of cores, such as all of this machine's.
+    # This is True if the work can be spread over any number of cores, such as all this machine's.
     is_divisible: bool = False
 
     @property
@@ -36,7 +36,7 @@ class Needs:
 
 @dataclass(frozen=True)
 class Resources:
-    """The names are those of Snakemake's resources, where `runtime` is in minutes."""
+    """A job asks for these resources. Their names are Snakemake's, and `runtime` is in minutes."""
 
     cpus_per_task: int
     mem_mb: int
@@ -45,12 +45,12 @@ class Resources:
     nodes: int = 1
     tasks_per_node: int = 1
     gpus_per_node: int = 0
-    # 1 for a job that takes this machine's GPUs; the local profile has one to give.
+    # This is 1 for a job that takes this machine's GPUs; the local profile has one to give.
     local_gpu_sets: int = 0
 
 
 def time_limit_segments(model: RunForecast, site: Site) -> int:
-    """How many times a training must get its nodes."""
+    """Gives how many allocations a training needs, given the time limit of each."""
     if site.scheduler == "local":
         return 1
     limit = site.train_minutes or site.partition(site.gpu_partition).minutes_on(model.nodes)

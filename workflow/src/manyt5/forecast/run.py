@@ -1,4 +1,4 @@
-"""What a training will need and cost, whatever it trains."""
+"""A forecast says what a training will need and cost, whatever it trains."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class RunForecast:
     run: Run
     layout: Layout
     nodes: int
-    # At its longest rows.
+    # This is the workload at the run's longest rows.
     work: Workload
     input_tokens: int
     speed: Estimate
@@ -54,5 +54,5 @@ class RunForecast:
 
 @dataclass(frozen=True)
 class FinetuneForecast(RunForecast):
-    # By task.
+    # This is the number of examples in each task.
     examples: Mapping[str, int]

@@ -1,4 +1,4 @@
-"""How fast a training will run: as measured at this site, as given, or as assumed."""
+"""A training's speed is given by the user, measured at this site, or else assumed."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ def assumption_text(hardware: Hardware) -> str:
 
 
 class Speeds:
-    """Input tokens per second and device."""
+    """This class estimates a training's input tokens per second and device."""
 
     def __init__(self, campaign: Campaign) -> None:
         self._hardware = campaign.hardware
-        # By shape, and then by the number of devices.
+        # Measured speeds are keyed by workload, and then by the number of devices.
         self._measured: dict[Hashable, dict[int, list[float]]] = {}
         here = (campaign.site_name, campaign.hardware.accelerator)
         for name, record in campaign.started.items():

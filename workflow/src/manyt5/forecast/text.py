@@ -1,4 +1,4 @@
-"""How much text a language has, from the best source at hand."""
+"""This module estimates how much text a language has, from the best source at hand."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,7 +47,10 @@ def forecast_text(
     sample_limit: int,
     measured: MeasuredText | None,
 ) -> TextForecast:
-    """`stated` is the table's `characters`, and `sample_limit` the setting `sample_characters`."""
+    """Estimates the size of a language's corpus and of its sample.
+
+    `stated` is the table's `characters`, and `sample_limit` the setting `sample_characters`.
+    """
     bytes_per_character, characters_per_token = script_of(language)
     text_bytes = sum(
         file.stored_bytes

@@ -1,1 +1,1 @@
-"""A compact T5 for pre-training, with Hugging Face's parameter names."""
+"""This package is a compact T5 for pre-training, with Hugging Face's parameter names."""

@@ -1,4 +1,4 @@
-"""t5x's initialisation."""
+"""Weights are initialised as t5x does it."""
 
 import zlib
 from collections.abc import Callable
@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from manyt5.model.t5 import T5
 from manyt5.recipe.shapes import POSITION_BUCKETS, Shape
 
-# Gives a weight's first values, by its name and size.
+# This gives a weight's first values, by its name and size.
 WeightSource = Callable[[str, torch.Size], Tensor]
 # Cutting a normal distribution at two deviations narrows it by this factor.
 _TRUNCATED_DEVIATION = 0.87962566103423978
 
 
 def weight_scale(name: str, shape: Shape) -> float:
-    """A matrix's standard deviation at the start, or 1 for the tables and norms."""
+    """Gives a matrix's standard deviation at the start, or 1 for the tables and norms."""
     scales: dict[str, float] = {
         "q": (shape.d_model * shape.d_kv) ** -0.5,
         "o": shape.d_attention**-0.5,
@@ -28,7 +28,10 @@ def weight_scale(name: str, shape: Shape) -> float:
 
 
 def initial_weight(name: str, size: torch.Size, shape: Shape, seed: int) -> Tensor:
-    """Each weight has its own generator, so that no layout or order of building changes it."""
+    """Draws a weight's first values.
+
+    Each weight has its own generator, so that no layout or order of building changes it.
+    """
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
     weight, role, scale = torch.empty(size), role_of(name), weight_scale(name, shape)
     if role.endswith("layer_norm"):
@@ -64,4 +67,5 @@ def new_model(
 
 
 def role_of(name: str) -> str:
+    """Gives the name of the module that holds a weight, such as `q` or `wo`."""
     return name.split(".")[-2]

@@ -1,4 +1,4 @@
-"""The parts of a T5 block. Attribute names are Hugging Face's, so weights need no renaming."""
+"""These are the parts of a T5 block, under Hugging Face's names, so weights need no renaming."""
 
 import math
 
@@ -19,7 +19,10 @@ class Norm(nn.Module):
 
 
 def position_buckets(length: int, causal: bool, device: torch.device) -> Tensor:
-    """For each query and key: near distances have a bucket each, far ones share logarithmically."""
+    """Gives the relative position bucket of each query and key.
+
+    Near distances have a bucket each, and far ones share buckets logarithmically.
+    """
     positions = torch.arange(length, device=device)
     offsets = positions[None, :] - positions[:, None]
     buckets = POSITION_BUCKETS if causal else POSITION_BUCKETS // 2

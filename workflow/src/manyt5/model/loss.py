@@ -1,4 +1,4 @@
-"""The output layer and its loss, a few rows at a time, so that the whole logits never exist."""
+"""The output layer computes its loss a few rows at a time, so the whole logits never exist."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from manyt5.recipe.vocabulary import IGNORED
 
 class _Chunk(NamedTuple):
     rows: slice
-    # exp(logit - the row's largest), in fp32, and each row's sum of them.
+    # These are exp(logit - the row's largest), in fp32, and each row's sum of them.
     exponentials: Tensor
     sums: Tensor
     log_z: Tensor
@@ -20,7 +20,10 @@ class _Chunk(NamedTuple):
 
 
 def _chunks(hidden: Tensor, weight: Tensor, targets: Tensor) -> Iterator[_Chunk]:
-    """Every chunk's logits are written into the same buffer."""
+    """Yields the softmax terms and losses of a few rows at a time.
+
+    Every chunk's logits are written into the same buffer.
+    """
     chunk_rows = loss_chunk_rows(len(weight))
     buffer = hidden.new_empty(min(chunk_rows, len(hidden)), len(weight))
     for start in range(0, len(hidden), chunk_rows):
@@ -36,7 +39,7 @@ def _chunks(hidden: Tensor, weight: Tensor, targets: Tensor) -> Iterator[_Chunk]
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """Finds the gradients while a chunk's logits exist, so that nothing is computed twice."""
+    """This loss finds the gradients while a chunk's logits exist, so nothing is computed twice."""
 
     @staticmethod
     def forward(
@@ -65,7 +68,7 @@ class _ChunkedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        # Scaled in place and let go of, so that autograd takes them over without a copy.
+        # They are scaled in place and let go of, so that autograd takes them without a copy.
         hidden_gradient, weight_gradient = context.gradients
         del context.gradients
         return hidden_gradient.mul_(gradients[0]), weight_gradient.mul_(gradients[0]), None, None
@@ -78,7 +81,7 @@ class OutputLayer(nn.Module):
         self.z_loss = z_loss
 
     def forward(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The summed loss with z-loss, to train on; and each target token's cross-entropy."""
+        """Gives the summed loss with z-loss, to train on, and each target token's cross-entropy."""
         arguments = (hidden.flatten(0, 1), self.weight, targets.flatten())
         if torch.is_grad_enabled():
             objective, token_losses = _ChunkedLoss.apply(*arguments, self.z_loss)  # type: ignore[no-untyped-call]

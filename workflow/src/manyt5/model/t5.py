@@ -1,4 +1,4 @@
-"""T5 for rows of one length. Unless inputs are padded, all rows share one bias for each stack."""
+"""This T5 takes rows of one length. Unless inputs are padded, they share one bias per stack."""
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,10 @@ class Stack(nn.Module):
         self.final_layer_norm = Norm(shape.d_model)
 
     def forward(self, hidden: Tensor, encoded: Tensor | None, padding: Tensor | None) -> Tensor:
-        """`padding` is added to the scores of whatever attends to the inputs."""
+        """Runs the blocks and the final norm.
+
+        `padding` is added to the scores of whatever attends to the inputs.
+        """
         bias = self._bias(hidden.shape[1], hidden.device)
         if padding is not None and not self.is_decoder:
             bias = bias + padding
@@ -70,7 +73,7 @@ class T5(nn.Module):
     def forward(
         self, inputs: Tensor, targets: Tensor, input_mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The summed loss to train on, and each target token's cross-entropy."""
+        """Gives the summed loss to train on, and each target token's cross-entropy."""
         hidden = self._decode(inputs, targets, input_mask)
         losses: tuple[Tensor, Tensor] = self.lm_head(hidden, targets)
         return losses
@@ -80,13 +83,13 @@ class T5(nn.Module):
 
     def _decode(self, inputs: Tensor, targets: Tensor, input_mask: Tensor | None) -> Tensor:
         shifted = functional.pad(targets[:, :-1].clamp(min=PAD_ID), (1, 0), value=PAD_ID)
-        # One look-up for both stacks, so that backward builds the embedding's gradient once.
+        # One look-up serves both stacks, so that backward builds the embedding's gradient once.
         embedded = self.shared(torch.cat([inputs, shifted], dim=1))
         for_encoder, for_decoder = embedded.split([inputs.shape[1], targets.shape[1]], dim=1)
         padding = None
         if input_mask is not None:
             padding = torch.where(input_mask, 0.0, -torch.inf).to(embedded.dtype)[:, None, None]
-        # Contiguous, or a compiled block would be compiled again for the second layer's strides.
+        # Unless these are contiguous, a block is compiled again for the second layer's strides.
         encoded = self.encoder(for_encoder.contiguous(), None, padding)
         hidden: Tensor = self.decoder(for_decoder.contiguous(), encoded, padding)
         return hidden * self.shape.d_model**-0.5 if self.shape.tied_output else hidden

@@ -1,4 +1,4 @@
-"""Megatron's tensor parallelism: each device has some of the heads and feed-forward units.
+"""In Megatron's tensor parallelism, each device has some of the heads and feed-forward units.
 
 Embeddings, norms and the output layer stay whole, and get the same gradients on every device.
 """

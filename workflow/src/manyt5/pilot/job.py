@@ -1,4 +1,4 @@
-"""The pilot: measures a model's step on the real devices, with made-up batches."""
+"""The pilot's work measures a model's step on the real devices, with made-up batches."""
 
 import socket
 import time
@@ -68,7 +68,7 @@ def _describe(device: torch.device, stated_memory_gib: float) -> Device:
 
 
 def _all_reduce_gb_per_second(ranks: Ranks) -> float | None:
-    """Bus bandwidth, as the NCCL and RCCL tests define it."""
+    """Measures bus bandwidth as the NCCL and RCCL tests define it, or gives None on one rank."""
     if ranks.world_size == 1:
         return None
     size = _CPU_ALL_REDUCE_BYTES if ranks.device.type == "cpu" else _GPU_ALL_REDUCE_BYTES

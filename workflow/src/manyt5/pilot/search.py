@@ -1,4 +1,4 @@
-"""Finds the largest micro-batch that fits, and times each choice of kernels with it."""
+"""The search finds the largest micro-batch that fits, and times each choice of kernels with it."""
 
 import time
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ from manyt5.training.engine import Engine
 from manyt5.training.kernels import compile_blocks
 from manyt5.training.peak_memory import peak_memory_bytes, reset_peak_memory
 
-# With one more to warm up, an even number, as a change of accumulation needs.
+# With one more step to warm up, this makes an even number, as a change of accumulation needs.
 TIMED_STEPS = 3
 
 
@@ -34,7 +34,7 @@ class Search:
     usable_gib: float
     trials: list[Trial] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # For each choice of kernels, the trial with the largest micro-batch that fitted.
+    # For each choice of kernels, this has the trial with the largest micro-batch that fitted.
     fitting: list[Trial] = field(default_factory=list)
 
     memory_bound: set[Attention] = field(default_factory=set)
@@ -53,7 +53,7 @@ class Search:
                 self._try_compiled(replace(trial.layout, compile=True))
 
     def _grow(self, layout: Layout) -> None:
-        """Upwards, and only while the peaks so far say that the next size fits.
+        """Times ever larger micro-batches, but only while the peaks so far say that the next fits.
 
         A rank that ran out of memory would leave the others waiting in a collective.
         """

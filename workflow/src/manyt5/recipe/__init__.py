@@ -1,5 +1,5 @@
-"""Pure arithmetic, shared by the plan and the trainer."""
+"""This package is pure arithmetic, shared by the plan and the trainer."""
 
 
 class RecipeError(ValueError):
-    """Settings that cannot work together. The message says what would."""
+    """This error means that some settings cannot work together. The message says what would."""

@@ -1,4 +1,4 @@
-"""How a global batch divides over devices and micro-steps."""
+"""This module divides a global batch over devices and micro-steps."""
 
 from math import isqrt
 
@@ -11,7 +11,7 @@ def divisors(number: int) -> list[int]:
 
 
 def device_share(sequences_per_step: int, nodes: int, devices_per_node: int) -> int:
-    """The sequences that one device reads in a step, over all its micro-steps."""
+    """Gives the number of sequences that one device reads in a step, over all its micro-steps."""
     devices = nodes * devices_per_node
     share, left_over = divmod(sequences_per_step, devices)
     if not left_over:

@@ -1,4 +1,4 @@
-"""The arithmetic that one training example costs."""
+"""This module counts the arithmetic that one training example costs."""
 
 from manyt5.recipe.shapes import Shape
 
@@ -10,7 +10,10 @@ def training_flops(
     target_length: int,
     input_keys: int | None = None,
 ) -> int:
-    """Matrix products of the forward and backward pass, without recomputation."""
+    """Gives the FLOPs of one example's matrix products, forward and backward.
+
+    Recomputation is not counted.
+    """
 
     def attention(queries: int, keys: int) -> int:
         projections = 2 * (queries + keys) * shape.d_model * shape.d_attention
@@ -31,5 +34,5 @@ def training_flops(
         + shape.decoder_layers * decoder_layer
         + target_length * shape.d_model * vocab_size
     )
-    # Two operations each, and the backward pass costs twice the forward one.
+    # A multiply-add is two operations, and the backward pass costs twice the forward one.
     return 6 * multiply_adds

@@ -1,4 +1,4 @@
-"""The configuration of a stock Hugging Face T5."""
+"""This module gives the configuration of a stock Hugging Face T5."""
 
 from typing import Any
 
@@ -7,7 +7,10 @@ from manyt5.recipe.vocabulary import EOS_ID, PAD_ID
 
 
 def config_files(shape: Shape, vocab_size: int) -> dict[str, Any]:
-    """Written as plain JSON: T5Config in transformers 5 would turn the tying of weights back on."""
+    """Gives the content of `config.json` and `generation_config.json`.
+
+    It is plain JSON, since T5Config in transformers 5 would turn the tying of weights back on.
+    """
     ids = {"decoder_start_token_id": PAD_ID, "pad_token_id": PAD_ID, "eos_token_id": EOS_ID}
     config = {
         "architectures": ["T5ForConditionalGeneration"],
@@ -25,7 +28,7 @@ def config_files(shape: Shape, vocab_size: int) -> dict[str, Any]:
         "layer_norm_epsilon": NORM_EPSILON,
         "feed_forward_proj": shape.feed_forward,
         "tie_word_embeddings": shape.tied_output,
-        # For fine-tuning; pre-training had none.
+        # This dropout is for fine-tuning; pre-training had none.
         "dropout_rate": 0.1,
         **ids,
     }

@@ -1,4 +1,4 @@
-"""The choice of how a step is laid out on the devices. No choice changes the result."""
+"""A layout says how a step is spread over the devices. No choice of layout changes the result."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -33,7 +33,10 @@ class Layout:
 
     @property
     def can_compile(self) -> bool:
-        """ZeRO 3's gathering and tensor parallelism's sums would break each block's graph."""
+        """Tells whether the blocks can be compiled under this layout.
+
+        ZeRO 3's gathering and tensor parallelism's sums would break each block's graph.
+        """
         return self.zero_stage < 3 and self.tensor_parallel == 1
 
     @property
@@ -64,7 +67,7 @@ def choose_layout(
     activation_checkpointing: bool | None,
     tensor_parallel: int = 1,
 ) -> Layout:
-    """The cheapest layout that fits, or else the smallest. `None` leaves a choice open."""
+    """Gives the cheapest layout that fits, or else the smallest. `None` leaves a choice open."""
     micro_batches = [sequences_per_device] if sequences_per_device else divisors(device_share)[::-1]
     # The dearest remedy comes first, so that it is the last to be switched on.
     layouts = [

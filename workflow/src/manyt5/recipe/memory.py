@@ -1,4 +1,4 @@
-"""A training step's peak memory on one device.
+"""This module estimates a training step's peak memory on one device.
 
 Self-attention is counted as SDPA's math kernel runs it, with every score matrix kept in fp32. Fused
 kernels need less, but whether a device gets one is known only once the job runs.
@@ -16,21 +16,23 @@ _FP32 = 4
 
 
 def loss_chunk_rows(vocab_size: int) -> int:
-    """How many target tokens have their logits in memory at once."""
+    """Gives how many target tokens have their logits in memory at once."""
     return max(128, _LOSS_CHUNK_LOGITS // vocab_size)
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A workload is the model's shape, row lengths and precision, which decide a step's cost."""
+
     shape: Shape
     vocab_size: int
     input_length: int
     target_length: int
     bytes_per_value: int
     pads_inputs: bool = False
-    # transformers' own model, whose loss holds the whole logits.
+    # This is True for transformers' own model, whose loss holds the whole logits.
     is_stock: bool = False
-    # How many keys an input attends to, if not to all.
+    # This is how many keys an input attends to, if not to all.
     attention_window: int | None = None
 
     @property
@@ -48,7 +50,10 @@ class Workload:
 
 
 def state_bytes(work: Workload, zero_stage: int, devices: int, offload: bool) -> int:
-    """Weights, gradients, and the optimiser's fp32 weights, gradients and two moments."""
+    """Gives the bytes of weights, gradients and optimiser state on one device.
+
+    The optimiser holds fp32 weights, gradients and two moments.
+    """
     parameters = work.shape.parameters(work.vocab_size)
     weights = parameters * work.bytes_per_value // (devices if zero_stage >= 3 else 1)
     gradients = parameters * work.bytes_per_value // (devices if zero_stage >= 2 else 1)
@@ -57,7 +62,7 @@ def state_bytes(work: Workload, zero_stage: int, devices: int, offload: bool) ->
 
 
 def activation_bytes(work: Workload, sequences: int, activation_checkpointing: bool) -> int:
-    """What the forward pass keeps for the backward pass, and the largest passing buffers."""
+    """Gives the bytes that are kept for the backward pass, plus the largest passing buffers."""
     shape, width = work.shape, work.bytes_per_value
     inputs, targets = work.input_length, work.target_length
     norm = shape.d_model * (2 * _FP32 + width)

@@ -1,4 +1,4 @@
-"""Each language's share of a model's text, and which language each example comes from."""
+"""Mixing decides each language's share of a model's text, and the language of each example."""
 
 import heapq
 from collections.abc import Mapping
@@ -18,7 +18,10 @@ def temperature_shares(characters: Mapping[str, float], alpha: float) -> dict[st
 
 
 def unimax_shares(tokens: Mapping[str, float], budget: float, epochs: float) -> dict[str, float]:
-    """As even as can be, with no language read more than `epochs` times (Chung et al., 2023)."""
+    """Gives the most even shares that read no language more than `epochs` times.
+
+    This is UniMax (Chung et al., 2023).
+    """
     text = sum(tokens.values())
     if budget > epochs * text * (1 + 1e-9):
         raise RecipeError(
@@ -41,7 +44,7 @@ class _Branch(Generic[_Key]):
 
 
 class Interleaving(Generic[_Key]):
-    """Deals example numbers out to languages, or to objectives, with no state.
+    """An interleaving deals example numbers out to languages, or to objectives, with no state.
 
     Each branch of a Huffman tree splits its examples between its halves by rounding, which is off
     by half an example at most. An inner branch holds at most two thirds of its parent's weight,
@@ -60,7 +63,7 @@ class Interleaving(Generic[_Key]):
         self._root: _Branch[_Key] = branches[0]
 
     def locate(self, example: int) -> tuple[_Key, int]:
-        """The language of a run's `example`, and its number among that language's examples."""
+        """Gives the language of a run's `example`, and its number within that language."""
         branch = self._root
         while branch.halves:
             light, heavy = branch.halves
@@ -72,7 +75,7 @@ class Interleaving(Generic[_Key]):
         return branch.key, example
 
     def counts(self, examples: int) -> dict[_Key, int]:
-        """How many of the first `examples` each has got."""
+        """Gives how many of the first `examples` each language or objective has got."""
         counts, open_branches = {}, [(self._root, examples)]
         while open_branches:
             branch, count = open_branches.pop()

@@ -1,4 +1,4 @@
-"""What a model is asked to predict, and how long its rows are."""
+"""An objective says what a model is asked to predict, and how long its rows are."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,10 @@ USUAL_SENTINELS = 100
 
 @dataclass(frozen=True)
 class PrefixLengths:
-    """Text is cut at a random place. The head is the input, the tail the target; each gets EOS."""
+    """These are the lengths of prefix language modelling, which cuts text at a random place.
+
+    The head is the input and the tail is the target; each gets EOS.
+    """
 
     raw_length: int
 
@@ -33,7 +36,10 @@ Lengths = SpanLengths | PrefixLengths
 
 @dataclass(frozen=True)
 class Objectives:
-    """One objective or several, with their shares of the examples. Rows fit the longest."""
+    """This holds one objective or several, with their shares of the examples.
+
+    Rows are as long as the longest objective needs.
+    """
 
     parts: tuple[Lengths, ...]
     shares: tuple[float, ...] = (1.0,)
@@ -61,7 +67,7 @@ class Objectives:
 
     @property
     def sentinels(self) -> int:
-        """The number of sentinels that the vocabulary must hold."""
+        """Gives the number of sentinels that the vocabulary must hold."""
         spans = (part.spans for part in self.parts if isinstance(part, SpanLengths))
         return max([USUAL_SENTINELS, *spans])
 
@@ -70,7 +76,10 @@ class Objectives:
         return any(isinstance(part, PrefixLengths) for part in self.parts)
 
     def stretch(self, number: int) -> tuple[int, Lengths]:
-        """A text is cut into examples end to end. Where example `number` starts, and its kind."""
+        """Gives where example `number` starts in the text, and its objective.
+
+        A text is cut into examples end to end.
+        """
         if len(self.parts) == 1:
             return number * self.parts[0].raw_length, self.parts[0]
         before = self._interleaving.counts(number)

@@ -1,4 +1,4 @@
-"""The learning rate over a run."""
+"""A schedule gives the learning rate over a run."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ def default_warmup_steps(steps: int) -> int:
 
 
 def rate_share(schedule: Schedule, step: int, warmup_steps: int, ends: Sequence[int]) -> float:
-    """The share of the peak rate at `step`, counted from 1.
+    """Gives the share of the peak rate at `step`, counted from 1.
 
     `ends` has the run's last step, after those at which it ended before it was extended.
     """

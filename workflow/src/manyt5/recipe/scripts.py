@@ -1,4 +1,7 @@
-"""Facts about scripts. The figures are rough, for web text, until a tokenizer measures them."""
+"""This module has facts about scripts.
+
+Its numbers are rough estimates for web text, used until a tokenizer measures them.
+"""
 
 import re
 from typing import NamedTuple
@@ -21,12 +24,12 @@ def script_of(language: str) -> Script:
     return _SCRIPTS.get(language.partition("_")[2] or "Latn", _OTHER_SCRIPTS)
 
 
-# Thai, Lao, Tibetan, Myanmar and Khmer; Chinese and Japanese, with their punctuation.
+# The ranges are Thai, Lao, Tibetan, Myanmar, Khmer, and Chinese and Japanese with punctuation.
 _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff9f\U00020000-\U0003ffff]"
 )
 
 
 def is_unspaced(character: str) -> bool:
-    """Whether its script writes no spaces between words."""
+    """Tells whether the character's script writes no spaces between words."""
     return bool(_UNSPACED.match(character))

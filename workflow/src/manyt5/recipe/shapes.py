@@ -1,4 +1,4 @@
-"""The sizes of T5 and their weight counts."""
+"""This module has the sizes of T5, and counts their weights."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,7 +13,10 @@ NORM_EPSILON = 1e-6
 
 @dataclass(frozen=True)
 class Shape:
-    """The defaults are T5 1.1's. T5 1.0 has ReLU, and its embedding for an output layer."""
+    """A shape gives a T5's widths and depths.
+
+    The defaults are T5 1.1's. T5 1.0 has ReLU, and uses its embedding as the output layer.
+    """
 
     d_model: int
     d_ff: int
@@ -44,7 +47,7 @@ class Shape:
         )
 
     def per_device(self, tensor_parallel: int) -> "Shape":
-        """What one device holds, when heads and feed-forward units are divided among several."""
+        """Gives the shape that one device holds when heads and feed-forward units are divided."""
         if self.heads % tensor_parallel or self.d_ff % tensor_parallel:
             raise RecipeError(
                 f"tensor_parallel {tensor_parallel} must divide the model's {self.heads} heads "
@@ -60,7 +63,7 @@ NAMED_SHAPES = {
     "large": Shape(1024, 2816, 16, 64, 24, 24),
     "xl": Shape(2048, 5120, 32, 64, 24, 24),
     "xxl": Shape(4096, 10240, 64, 64, 24, 24),
-    # The starting points of "Scale Efficiently" (Tay et al., 2021).
+    # These are the starting points of "Scale Efficiently" (Tay et al., 2021).
     "efficient-tiny": Shape(256, 1024, 4, 64, 4, 4, "relu", True),
     "efficient-mini": Shape(384, 1536, 8, 64, 4, 4, "relu", True),
     "efficient-small": Shape(512, 2048, 8, 64, 6, 6, "relu", True),
@@ -83,7 +86,10 @@ _ROUNDED_WIDTHS = {1000 * n: 1024 * n for n in (1, 2, 3, 4, 6, 9, 12)}
 
 
 def named_shape(name: str) -> Shape | None:
-    """A size, or a variant such as `efficient-base-nl24` or `efficient-small-el8-dl2`."""
+    """Gives the shape that a name stands for, or None if the name is unknown.
+
+    A name is a size, or a variant such as `efficient-base-nl24` or `efficient-small-el8-dl2`.
+    """
     name = name.removeprefix("google/").removeprefix("t5-") if "efficient" in name else name
     variant = re.fullmatch(r"(efficient-[a-z]+)-(.+)", name)
     if not variant or variant[1] not in NAMED_SHAPES:

@@ -1,4 +1,4 @@
-"""The lengths of T5's span corruption."""
+"""This module works out the lengths of T5's span corruption."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -8,7 +8,7 @@ from manyt5.recipe import RecipeError
 
 @dataclass(frozen=True)
 class SpanLengths:
-    """How many tokens one example reads, hides and shows."""
+    """These lengths say how many tokens one example reads, hides and shows."""
 
     raw_length: int
     noise_tokens: int
@@ -16,7 +16,7 @@ class SpanLengths:
 
     @property
     def input_length(self) -> int:
-        """Kept tokens, a sentinel per span, and EOS."""
+        """Counts the kept tokens, a sentinel for each span, and EOS."""
         return self.raw_length - self.noise_tokens + self.spans + 1
 
     @property
@@ -30,7 +30,7 @@ class SpanLengths:
 
 @cache
 def span_lengths(input_length: int, noise_density: float, mean_span_length: float) -> SpanLengths:
-    """The longest raw text whose corrupted form fills `input_length` tokens."""
+    """Gives the lengths for the longest raw text whose corrupted form fills `input_length`."""
 
     def corrupt(raw_length: int) -> SpanLengths:
         noise_tokens = min(max(round(raw_length * noise_density), 1), raw_length - 1)

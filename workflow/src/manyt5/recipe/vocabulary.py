@@ -1,9 +1,9 @@
-"""Where things lie in a vocabulary: specials, newline, bytes, learned pieces, then sentinels."""
+"""A vocabulary holds special tokens, newline, bytes, learned pieces, and then sentinels."""
 
 PAD_ID = 0
 EOS_ID = 1
 UNKNOWN_ID = 2
-# A target that is only padding, and has no loss. The number is Hugging Face's.
+# This marks a target that is only padding, and has no loss. The number is Hugging Face's.
 IGNORED = -100
 
 # Hugging Face's tokenizers would read the text "</s>" as EOS if "<" had no piece of its own. So
@@ -18,10 +18,13 @@ def smallest_vocab_size(sentinels: int) -> int:
 
 
 def embedding_rows(pieces: int) -> int:
-    """For a tokenizer from elsewhere, rounded up as T5 and mT5 do."""
+    """Gives the embedding's rows for a tokenizer from elsewhere, rounded up as T5 and mT5 do."""
     return -(-pieces // 128) * 128
 
 
 def sentinel_piece(number: int) -> str:
-    """Sentinel 0 is the tokenizer's last piece, and the others come before it."""
+    """Gives the text of a sentinel's piece.
+
+    Sentinel 0 is the tokenizer's last piece, and the others come before it.
+    """
     return f"<extra_id_{number}>"

@@ -1,1 +1,1 @@
-"""The plan, the status and the report."""
+"""This package writes the plan, the status and the report."""

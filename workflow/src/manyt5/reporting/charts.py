@@ -1,4 +1,4 @@
-"""The geometry of the report's small line charts."""
+"""This module works out the geometry of the report's small line charts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ _MAX_POINTS = 80
 
 @dataclass(frozen=True)
 class Chart:
-    # By series, points in SVG's coordinates.
+    # Each series has its points here, in SVG's coordinates.
     lines: dict[str, list[Point]]
     lowest: float
     highest: float

@@ -1,4 +1,4 @@
-"""What the report reads from a training's metrics."""
+"""The report reads its curves and their summaries from a training's metrics."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The plan: what each model will read, need and cost, and on what basis that is said."""
+"""The plan says what each model will read, need and cost, and on what basis it says so."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The plan as a table and as TSV."""
+"""This module shows the plan as a table and as TSV."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -33,7 +33,7 @@ def _cell(entry: Mapping[str, Any], key: str, show: Callable[[float], str]) -> s
 
 
 def _with_epochs(model: Mapping[str, Any]) -> dict[str, Any]:
-    """A mixture's epochs are those over all its text."""
+    """Gives a model's entry with its epochs, which for a mixture are those over all its text."""
     if not (languages := model["languages"].values()):
         return {**model, "basis": {**model["basis"], "epochs": "given"}}
     read = sum(each["epochs"] * each["text_tokens"] for each in languages)

@@ -1,4 +1,4 @@
-"""What the plan warns of."""
+"""The plan warns of repeated text, and of runs that exceed memory, limits or the budget."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -49,7 +49,7 @@ def model_warnings(training: AnyTraining) -> Iterator[str]:
 
 
 def _repeat_warnings(model: ModelForecast, billed_gpu_hours: float) -> Iterator[str]:
-    # A tenth more, so that a run capped at the harmless number is not warned of.
+    # A tenth more is allowed, so that a run capped at the harmless number is not warned of.
     cap = len(model.run.shares) > 1 and model.settings.sampling.unimax_epochs
     limit = min(cap or HARMLESS_EPOCHS, HARMLESS_EPOCHS)
     repeated = [code for code in model.run.shares if model.epochs(code) > 1.1 * limit]

@@ -1,4 +1,4 @@
-"""`results/report.html`, one page with nothing to fetch; and `results/scores.tsv`."""
+"""This module writes `report.html`, which is one page with nothing to fetch, and `scores.tsv`."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Where each model stands. It needs no controller, and does without Slurm if it must."""
+"""The status says where each model stands.
+
+It needs no controller, and does without Slurm if it must.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +33,7 @@ class ModelStatus:
     hours_left: float = 0.0
     restarts: int = 0
     device_hours_spent: float = 0.0
-    # "slurm" for its accounting; "log" for the training's own, which misses a job's start-up.
+    # This is "slurm" for its accounting, or "log" for the training's own, which misses start-up.
     spent_source: str = "log"
     device_hours_planned: float = 0.0
     failure: str | None
@@ -43,7 +46,7 @@ def model_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
 
 
 def baseline_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
-    """A baseline has stages but no training, so its row has no steps."""
+    """Gives each baseline's status, which has no steps, since a baseline has no training."""
     stages = {name: graph.stages_of(name) for name in graph.campaign.config.baselines}
     return [
         ModelStatus(name=name, **_whereabouts(own, own[-1], activity))
@@ -97,7 +100,10 @@ def _model_status(name: str, graph: Graph, activity: Activity) -> ModelStatus:
 
 
 def _current_stage(pending: list[AnyStage], activity: Activity) -> AnyStage | None:
-    """A mixture can have many stages under way; one that is failed or held matters most."""
+    """Gives the unfinished stage to show for a model, or None if there is none.
+
+    A mixture can have many stages under way; one that is failed or held matters most.
+    """
 
     def urgency(stage: AnyStage) -> tuple[bool, bool, bool]:
         job = activity.of(stage.spec.rule, stage.spec.label)

@@ -1,4 +1,4 @@
-"""Tables for a terminal and for a spreadsheet. No cell is ever read as markup or as a formula."""
+"""These tables are for terminals and spreadsheets. No cell is ever read as markup or a formula."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from rich.text import Text
 def terminal_table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], left_aligned: int = 1
 ) -> str:
-    """As wide as it needs to be, so that no figure is cut short."""
+    """Gives a table that is as wide as it needs to be, so that no number is cut short."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for index, heading in enumerate(headings):
         table.add_column(Text(heading), justify="left" if index < left_aligned else "right")

@@ -1,4 +1,4 @@
-"""Large numbers in few characters."""
+"""These helpers write large numbers in few characters."""
 
 
 def _scaled(number: float, units: list[str]) -> str:
@@ -18,5 +18,5 @@ def count_text(count: float) -> str:
 
 
 def amount_text(amount: float) -> str:
-    """Whole numbers, unless that would hide a small amount."""
+    """Writes an amount as a whole number, unless that would hide a small amount."""
     return f"{amount:,.0f}" if amount >= 10 or not amount else f"{amount:.2g}"

@@ -1,4 +1,4 @@
-"""Which checkpoints a training has, and which of them stay."""
+"""This module finds a training's checkpoints, and decides which of them stay."""
 
 import re
 import shutil
@@ -27,12 +27,12 @@ class CheckpointFolders:
         return sorted(int(match[1]) for match in map(_NAME.fullmatch, names) if match)
 
     def manifest(self, step: int) -> dict[str, Any] | None:
-        """None if it is missing or damaged."""
+        """Gives the checkpoint's manifest, or None if it is missing or damaged."""
         try:
             return read_json(self.folder(step) / MANIFEST)
         except UserError as error:
             if error.__cause__ is None:
-                raise  # Whole, but written by a later release.
+                raise  # It is whole, but a later release wrote it.
             return None
 
     def validation_losses(self) -> dict[int, float]:
@@ -44,11 +44,14 @@ class CheckpointFolders:
         return min(losses, key=losses.__getitem__, default=None)
 
     def apply_retention(self, keep_last: int, milestones: Collection[int]) -> None:
-        """The only place where a whole checkpoint is deleted."""
+        """Deletes all checkpoints but the last few, the best and the milestones.
+
+        This is the only place where a whole checkpoint is deleted.
+        """
         best = self.best_step()
         for step in self.steps()[:-keep_last]:
             if step != best and step not in milestones:
-                # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
+                # It is renamed first, so that a kill leaves nothing that looks like a checkpoint.
                 shutil.rmtree(self.folder(step).rename(f"{self.folder(step)}.expired"))
 
     def remove_unfinished(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Why a stage's last attempt failed, as its job noted it."""
+"""A job leaves a note in its stage's folder that says why its last attempt failed."""
 
 from pathlib import Path
 
@@ -10,7 +10,10 @@ _NOTE = "failure.json"
 
 
 def note_failure(folder: Path, cause: str, replace: bool = True, is_final: bool = False) -> None:
-    """A failure is final once the controller has stopped retrying."""
+    """Writes the cause of a failure into a stage's folder.
+
+    A failure is final once the controller has stopped retrying.
+    """
     if replace or not (folder / _NOTE).exists():
         write_json(folder / _NOTE, {"cause": cause, "is_final": is_final})
 

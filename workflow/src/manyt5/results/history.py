@@ -1,4 +1,4 @@
-"""Reads what a training has logged: its metrics, and its attempts."""
+"""A training's history is what it has logged: its metrics and its attempts."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,10 @@ _OVERFITTING_RISE = 0.02
 
 
 class Attempt(BaseModel):
-    """One start of the ranks. Unlike metrics, it stays when its last steps have to be redone."""
+    """An attempt is one start of a training's processes.
+
+    Unlike the metrics, it stays on record when its last steps have to be redone.
+    """
 
     site: str
     accelerator: str
@@ -44,7 +47,7 @@ def write_attempts(train_folder: Path, attempts: list[Attempt]) -> None:
 
 
 def read_metrics(train_folder: Path, last_bytes: int | None = None) -> list[dict[str, Any]]:
-    """Passes over a line that a kill, or the start of `last_bytes`, has cut."""
+    """Gives the logged rows, without a line that a kill or the start of `last_bytes` has cut."""
     try:
         with (train_folder / METRICS).open("rb") as file:
             file.seek(max(0, file.seek(0, 2) - last_bytes) if last_bytes else 0)
@@ -61,11 +64,12 @@ def read_metrics(train_folder: Path, last_bytes: int | None = None) -> list[dict
 
 
 def series(rows: Sequence[Mapping[str, Any]], key: str) -> list[tuple[int, float]]:
+    """Gives the step and value of each row that has a value for `key`."""
     return [(row["step"], row[key]) for row in rows if row.get(key) is not None]
 
 
 def overfits_after(rows: Sequence[Mapping[str, Any]]) -> int | None:
-    """The best step, if the validation loss has risen since while the training loss fell."""
+    """Gives the best step, if the validation loss has risen since while the training loss fell."""
     training, validation = series(rows, "loss"), series(rows, "validation_loss")
     if not validation:
         return None

@@ -1,4 +1,4 @@
-"""Where results lie."""
+"""This module names the files and folders under the results folder."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,7 @@ RECORD = "record.json"
 TOKENIZER_MODEL = "spiece.model"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
-# Changes whenever a job has saved work that a restart can build on.
+# This file changes whenever a job has saved work that a restart can build on.
 PROGRESS = "progress.json"
 SHARD_FILES = "train-*.zst"
 UNIT_NOTES = "unit-*.json"
@@ -72,16 +72,16 @@ class Results:
         return self.root / "report.html"
 
     def log(self, rule: str, label: str) -> Path:
-        """Every attempt appends to this file."""
+        """Gives the path of a job's log, to which every attempt appends."""
         return self.root / "logs" / rule / f"{label}.log"
 
     def latest_log(self, rule: str, label: str) -> Path:
-        """The rule's declared log, which Snakemake deletes before each attempt."""
+        """Gives the rule's declared log, which Snakemake deletes before each attempt."""
         return self.control / "latest-logs" / rule / f"{label}.log"
 
     @property
     def control(self) -> Path:
-        """The controller's own files."""
+        """Gives the folder of the controller's own files."""
         return self.root / ".manyt5"
 
     def job_folder(self, rule: str, label: str) -> Path:

@@ -9,6 +9,8 @@ from manyt5.results.records import Manifest, Record
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial is one layout that a pilot has timed, with its speed and peak memory."""
+
     layout: Layout
     tokens_per_second_per_device: float
     peak_memory_gib: float
@@ -22,7 +24,9 @@ class Device:
 
 
 class Pilot(Manifest):
-    # The version of each library.
+    """This is the manifest of a pilot, a short job that measures a step on the real devices."""
+
+    # This holds the version of each library.
     software: dict[str, str]
     devices: list[Device]
     all_reduce_gb_per_second: float | None
@@ -30,12 +34,15 @@ class Pilot(Manifest):
     layout: Layout
     tokens_per_second_per_device: float
     peak_memory_gib: float
-    # False if the micro-batch stopped growing at the batch's size, or for lack of time.
+    # This is False if the micro-batch stopped growing at the batch's size, or for lack of time.
     is_memory_bound: bool
     trials: list[Trial]
 
     def applies_to(self, layout: Layout) -> bool:
-        """It also holds for more devices, since each then has less of the optimiser's state."""
+        """Tells whether the pilot's findings hold for a layout.
+
+        They also hold for more devices, since each then has less of the optimiser's state.
+        """
         keys = ("zero_stage", "offload", "activation_checkpointing", "tensor_parallel")
         is_alike = all(getattr(layout, key) == getattr(self.layout, key) for key in keys)
         return is_alike and layout.devices >= self.layout.devices

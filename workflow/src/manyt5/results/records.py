@@ -23,6 +23,7 @@ _Manifest = TypeVar("_Manifest", bound="Manifest")
 
 
 def fingerprint(identity: Mapping[str, Any]) -> str:
+    """Gives a short hash of an identity, which is the settings and inputs that decide a result."""
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -54,7 +55,10 @@ class Stored(BaseModel):
         return content
 
     def __getitem__(self, key: str) -> Any:
-        """Programs that were written for the first release read these objects as dictionaries."""
+        """Gives a field by its stored key.
+
+        Programs that were written for the first release read these objects as dictionaries.
+        """
         return self.to_json()[key]
 
 
@@ -63,7 +67,7 @@ class Manifest(Stored):
 
     fingerprint: str = ""
     warnings: list[str] = Field(default=[])
-    # The size in bytes of each file that must stay whole, by its path in the stage's folder.
+    # This is the size in bytes of each file that must stay whole, by its path in the folder.
     outputs: dict[str, int] = Field(default={})
 
 
@@ -71,7 +75,7 @@ class BaseUsed(Stored):
     """This notes the model that a job began from, so that the model's folder may go afterwards."""
 
     base_name: str | None = None
-    # The checksum of a base that the user gave as a folder.
+    # This is the checksum of a base that the user gave as a folder.
     base_weights: str | None = None
 
 
@@ -89,8 +93,10 @@ class Outcome:
 
 
 class Record(Stored):
+    """A record holds a stage's identity, its state, and its manifest once it has finished."""
+
     identity: Identity
-    # What the stage has decided or measured, and must find again at a later start.
+    # The state is what the stage has decided or measured, and must find again at a later start.
     state: Stored = Field(default_factory=Stored, validation_alias="settled")
     manifest: Manifest | None = None
 
@@ -101,7 +107,7 @@ class Record(Stored):
 
     @property
     def settled(self) -> Stored:
-        """This is the first release's name for `state`, and still its key on disk."""
+        """Gives `state` under the first release's name for it, which is still its key on disk."""
         return self.state
 
     def to_json(self) -> dict[str, Any]:
@@ -152,6 +158,7 @@ def _unversioned(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def finish_started(folder: Path, outcome: Outcome) -> None:
+    """Stores an outcome in the record that the job wrote when it started."""
     record = Record.read(folder)
     assert record is not None
     record.finish(folder, outcome)

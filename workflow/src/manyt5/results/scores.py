@@ -1,4 +1,4 @@
-"""A model's `scores.json` as rows, for the table, the report and the model card."""
+"""A model's `scores.json` is read here as rows, for the table, the report and the model card."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,9 +12,9 @@ NO_DATA = "no_data"
 
 class Score(NamedTuple):
     task: str
-    # For a fine-tune, the name of its task.
+    # For a fine-tune, this is the name of its task.
     language: str
-    # A part of the test set, such as one of MultiBLiMP's phenomena; empty for all of it.
+    # This names a part of the test set, such as a MultiBLiMP phenomenon. Empty means all of it.
     subset: str
     measure: str
     value: float | None

@@ -16,18 +16,21 @@ from manyt5.settings.training import Precision
 class Run(Strict):
     """These numbers are fixed at a training's first start. Only an extension changes them."""
 
-    # The embedding's rows, which may be more than the tokenizer's pieces.
+    # This is the number of the embedding's rows, which may be more than the tokenizer's pieces.
     vocab_size: int
     steps: int
     warmup_steps: int
     sequences_per_step: int
     precision: Precision
     shares: dict[str, float]
-    # The steps at which it ended before it was extended.
+    # These are the steps at which the run ended before it was extended.
     earlier_ends: list[int] = []  # noqa: RUF012
 
     def extended_to(self, steps: int | None, steps_saved: int) -> "Run":
-        """An extension that is under way may also be shortened, down to its next step."""
+        """Gives the run with its last step moved to `steps`, if that extends it.
+
+        An extension that is under way may also be shortened, down to its next step.
+        """
         can_shorten = self.earlier_ends and steps_saved < self.steps
         if steps is None or (steps <= self.steps and not can_shorten):
             return self
@@ -37,9 +40,11 @@ class Run(Strict):
 
 
 class TrainingState(Stored):
+    """A training records this state at its start, so that every restart finds the same run."""
+
     run: Run
     layout: Layout
-    # The settings and devices for which `layout` was chosen. It is kept until they change.
+    # `layout` was chosen for these settings and devices, and is kept until they change.
     layout_request: dict[str, Any]
     # An upgrade may bring other defaults, and a started training keeps these.
     built_in_defaults: dict[str, Any]
@@ -47,7 +52,7 @@ class TrainingState(Stored):
 
 class PretrainingState(TrainingState):
     text_tokens: dict[str, int]
-    # Each weight's size at the start, if the run began from a checkpoint.
+    # This holds each weight's size at the start, if the run began from a checkpoint.
     scales: dict[str, float] | None = None
 
 
@@ -56,12 +61,12 @@ class TokenizedExamples(Stored):
 
     is_causal: bool
     pad_id: int
-    # The number of examples, by split and task.
+    # This is the number of examples in each split and task.
     examples: dict[str, dict[str, int]]
-    # What was cut or lost, by split.
+    # These counts say what was cut or lost in each split.
     truncation: dict[str, dict[str, int]]
     warnings: list[str]
-    # Both have the tokens of an input and of a target.
+    # Each of these two gives the tokens of an input and of a target.
     mean_lengths: tuple[float, float]
     longest: tuple[int, int]
     base_config: dict[str, Any]
@@ -75,7 +80,7 @@ class FinetuneState(TrainingState, TokenizedExamples, BaseUsed):
 
 class TrainingManifest(Manifest):
     vocab_size: int
-    # The last step that was taken, which early stopping makes smaller than the run's.
+    # This is the last step that was taken. After early stopping it is smaller than the run's.
     steps: int
     warmup_steps: int
     sequences_per_step: int
@@ -96,7 +101,7 @@ class FinetuneManifest(TrainingManifest):
     examples: dict[str, dict[str, int]]
     truncation: dict[str, dict[str, int]]
     padding_share: float
-    # By task and then by language or name, as in scores.json.
+    # The scores are keyed by task and then by language or name, as in scores.json.
     scores: dict[str, dict[str, Any]]
 
 

@@ -1,4 +1,4 @@
-"""A user's own DeepSpeed JSON, in Hugging Face's style.
+"""This module reads a user's own DeepSpeed JSON, written in Hugging Face's style.
 
 What it states becomes our settings, so that the plan knows of it. "auto" leaves a value to them.
 """
@@ -30,7 +30,7 @@ _SETTINGS = {
 }
 _PRECISIONS = {"true": "bf16", "false": "fp32"}
 _SCHEDULES = {"warmuplr": "constant", "warmupdecaylr": "linear", "warmupcosinelr": "cosine"}
-# By key: the setting, if there is one, and its value for each value that the key may have.
+# Each key has its setting, if there is one, and the setting's value for each value it may have.
 _CHOICES: dict[str, tuple[str | None, Mapping[str, Any]]] = {
     "bf16.enabled": ("precision", _PRECISIONS),
     "bfloat16.enabled": ("precision", _PRECISIONS),
@@ -51,7 +51,7 @@ _ZERO_TUNING = (
     *("overlap_comm", "contiguous_gradients", "round_robin_gradients", "sub_group_size"),
     *("stage3_", "offload_param.", "ignore_unused_parameters", "memory_efficient_linear"),
 )
-# They tune DeepSpeed or its logging, and change no result.
+# These keys tune DeepSpeed or its logging, and change no result.
 _PASSED_ON = (
     *(f"zero_optimization.{key}" for key in _ZERO_TUNING),
     *("activation_checkpointing.", "comms_logger.", "flops_profiler."),
@@ -66,7 +66,7 @@ _WITHOUT_EFFECT = (
 
 
 def read_deepspeed_file(path: Path) -> dict[str, Any]:
-    """By dotted key, without those that are "auto"."""
+    """Gives the file's values by dotted key, leaving out those that are "auto" or null."""
 
     def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict | list):
@@ -95,7 +95,10 @@ def read_deepspeed_file(path: Path) -> dict[str, Any]:
 def split_into_settings(
     path: Path, values: Mapping[str, Any]
 ) -> tuple[list[tuple[str, str, Any]], dict[str, Any]]:
-    """Each key that states a setting, with its name and value; and what is passed on."""
+    """Splits the file's values into our settings and what is passed on to DeepSpeed.
+
+    Each key that states a setting is given with that setting's name and value.
+    """
     stated, extras = [], dict[str, Any]()
     for key, value in values.items():
         name, meanings = _CHOICES.get(key, (_SETTINGS.get(key), None))

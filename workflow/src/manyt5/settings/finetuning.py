@@ -23,7 +23,10 @@ _Paths = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str
 
 
 class TuningSettings(TrainingSettings):
-    """The rate is absolute here, and the defaults are fine-tuning's."""
+    """These settings say how a fine-tune trains.
+
+    The learning rate is absolute here, and the defaults are fine-tuning's.
+    """
 
     target_length: Annotated[Count, Field(ge=2)] = 256
     sequences_per_step: Maybe[Count] = 32

@@ -1,4 +1,4 @@
-"""Names of languages and mixtures. They become folder names and Slurm job names."""
+"""Names of languages and mixtures are checked here, as they name folders and Slurm jobs."""
 
 import re
 
@@ -18,7 +18,10 @@ def safe_name(name: str) -> str:
 
 
 def language_code(text: str) -> str:
-    """`NNO-latn` becomes `nno_Latn`, as HPLT writes it. Other names stay as they are."""
+    """Normalises a language code, so that `NNO-latn` becomes `nno_Latn`, as HPLT writes it.
+
+    A bare code is put in lower case, and other names stay as they are.
+    """
     if match := _CODE_WITH_SCRIPT.fullmatch(text):
         return f"{match[1].lower()}_{match[2].capitalize()}"
     if text.lower() in ("total", "totals", "grand total"):

@@ -1,4 +1,4 @@
-"""Which profile a command means."""
+"""This module finds the profile that a command means."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ _LAST_USED = Path(".manyt5/last-profile")
 
 
 def find_profile(name: str | None) -> Path:
-    """The folder of a profile given as `lumi`, `profiles/lumi` or a file in it."""
+    """Gives the folder of a profile that is named as `lumi`, `profiles/lumi` or a file in it."""
     last_used = _LAST_USED.read_text() if _LAST_USED.exists() else None
     name = name or os.environ.get("SNAKEMAKE_PROFILE") or last_used or "local"
     given = Path(name)

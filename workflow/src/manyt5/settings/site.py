@@ -1,4 +1,4 @@
-"""The facts of a machine, as a profile's `site.yaml` gives them."""
+"""A site is the machine that a campaign runs on, as a profile's `site.yaml` describes it."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -12,7 +12,7 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 class Partition(Strict):
-    """What one job may ask of a partition. An unknown limit is left to Slurm."""
+    """These limits say what one job may ask of a partition. An unknown one is left to Slurm."""
 
     max_minutes: Count = 24 * 60
     max_nodes: Maybe[Count] = None
@@ -23,6 +23,7 @@ class Partition(Strict):
     whole_nodes: Switch = False
 
     def minutes_on(self, nodes: int) -> int:
+        """Gives the longest time limit that a job on so many nodes may have."""
         return min(self.max_minutes, (self.max_node_minutes or nodes * self.max_minutes) // nodes)
 
 
@@ -70,7 +71,7 @@ class Site(Strict):
 
     @property
     def software(self) -> dict[str, Any]:
-        """What decides whether training works here, and how fast."""
+        """Gives the settings that decide whether training works here, and how fast."""
         keys = {"accelerator", "container", "python", "modules", "environment"}
         return self.model_dump(mode="json", include=keys)
 
@@ -78,7 +79,7 @@ class Site(Strict):
         return min(self.stop_margin_minutes, limit_minutes / 4)
 
     def sbatch_flags(self, options: Mapping[str, object]) -> list[str]:
-        """Those of `options` that are set, with the site's own."""
+        """Gives sbatch's flags for those of `options` that are set, and for the site's own."""
         given = {"account": self.account, **options}
         flags = [f"--{name}={value}" for name, value in given.items() if value]
         return flags + [f"--{k}={v}" if v else f"--{k}" for k, v in self.sbatch_options.items()]

@@ -1,4 +1,4 @@
-"""Reads and checks `languages.tsv`."""
+"""This module reads and checks `languages.tsv`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Row:
 
 
 def read_table(path: Path, problems: Problems) -> list[Row]:
-    """The rows that have no fault."""
+    """Gives the rows that have no fault, and adds the others' faults to `problems`."""
     (header_line, header), *body = read_cells(path, "language", _Columns.model_fields)
     columns = [column_name(cell) for cell in header]
     for index, column in enumerate(columns):

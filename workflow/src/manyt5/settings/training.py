@@ -1,4 +1,4 @@
-"""The settings of a language's text and of a model, with their built-in defaults."""
+"""These are the settings of a language's text and of a model, with their built-in defaults."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -46,7 +46,7 @@ def _safe_under_zero(name: Any) -> Any:
 
 
 class TextSettings(Strict):
-    """What shapes a language's shards. No model has a say in these."""
+    """These settings shape a language's shards. No model has a say in them."""
 
     sample_characters: Count = 500 * 10**9
     text_field: str = "text"
@@ -58,7 +58,7 @@ class TextSettings(Strict):
 
 
 class UpdateSettings(Strict):
-    """How batches become updates, in pre-training and in fine-tuning."""
+    """These settings say how batches become updates, in pre-training and in fine-tuning."""
 
     input_length: Annotated[Count, Field(ge=8)] = 512
     sequences_per_step: Maybe[Count] = 5_760
@@ -94,7 +94,7 @@ class UpdateSettings(Strict):
 
 
 class RecipeSettings(UpdateSettings):
-    """What decides a model's weights, and so cannot change under a started training."""
+    """These settings decide a model's weights, and so cannot change once training has started."""
 
     model: ShapeValue = NAMED_SHAPES["base"]
     init_from: Maybe[str] = None
@@ -134,7 +134,7 @@ class RecipeSettings(UpdateSettings):
 
 
 class ExecutionSettings(Strict):
-    """How a training is carried out. These may change at any time."""
+    """These settings say how a training is carried out. They may change at any time."""
 
     nodes: Count = 1
     sequences_per_device: Auto[Count] = None
@@ -156,11 +156,11 @@ class ExecutionSettings(Strict):
 
 
 class TrainingSettings(UpdateSettings, ExecutionSettings):
-    """What the training loop needs to know, whatever it trains."""
+    """The training loop needs these settings, whatever it trains."""
 
     @property
     def patience(self) -> int | None:
-        """How many validations in a row may bring no new best."""
+        """Gives how many validations in a row may bring no new best, or None for no limit."""
         return None
 
 
@@ -169,11 +169,11 @@ class ModelSettings(RecipeSettings, TrainingSettings):
 
 
 class Defaults(ModelSettings, TextSettings):
-    """The config's `defaults`, and the settings that a row of the table may override."""
+    """These are the settings under the config's `defaults`, which a table row may override."""
 
 
 def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    """`upper` over `lower`, where choosing one alternative unsets the others."""
+    """Merges `upper` over `lower`, where choosing one alternative unsets the others."""
     merged = {**lower, **upper}
     for group in ALTERNATIVES:
         if any(upper.get(name) is not None for name in group):
@@ -187,7 +187,7 @@ _Settings = TypeVar("_Settings", bound=Strict)
 
 
 def merge_settings(kind: type[_Settings], *layers: Mapping[str, Any]) -> _Settings:
-    """Settings of one kind, from its built-in defaults and then each of the layers."""
+    """Builds settings of one kind, from its built-in defaults and then each of the layers."""
     merged = dict(kind())
     for layer in layers:
         merged = overlay(merged, layer)

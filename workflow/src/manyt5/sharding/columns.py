@@ -1,4 +1,4 @@
-"""The text column of Parquet and Arrow files, as Hugging Face datasets saves them."""
+"""This module reads the text column of Parquet and Arrow files, as `datasets` saves them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +14,7 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
 def text_columns(path: Path, field: str) -> Iterator[tuple[Any, float]]:
-    """Stretches of the column as bytes, each with the share of the file read so far."""
+    """Yields stretches of the column as bytes, each with the share of the file read so far."""
     batches = _parquet_batches if path.suffix.lower() == ".parquet" else _arrow_batches
     try:
         for batch, share_read in batches(path, field):

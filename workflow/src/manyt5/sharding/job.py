@@ -1,4 +1,4 @@
-"""The shard stage: samples a corpus, holds out validation text, and accounts for all of it."""
+"""The shard stage's work samples a corpus, holds out validation text, and accounts for it all."""
 
 import io
 from dataclasses import asdict, dataclass, field, replace
@@ -27,7 +27,7 @@ _PLAN = "plan.json"
 
 @dataclass
 class _OwnValidation:
-    """The validation split that a data set brings along."""
+    """This is the validation split that a data set brings along."""
 
     tallies: list[Tally] = field(default_factory=list)
     hashes: set[int] = field(default_factory=set)
@@ -35,7 +35,7 @@ class _OwnValidation:
 
 
 class _Scan:
-    """What one pass over the training files found."""
+    """A scan holds what one pass over the training files found."""
 
     def __init__(self, units: list[UnitResult]) -> None:
         self.units = units
@@ -118,14 +118,17 @@ def _read_own_validation(spec: ShardSpec, reader: Reader) -> _OwnValidation:
 
 
 def _scan_until_enough(spec: ShardSpec, reader: Reader, own: _OwnValidation, cores: int) -> _Scan:
-    """One pass nearly always does. Another follows if the files' heads misled the estimate."""
+    """Reads the corpus into shards until the sample is large enough and has validation text.
+
+    One pass nearly always does. Another follows if the files' heads misled the estimate.
+    """
     settings, needs_validation = spec.settings, not own.documents
     if saved := read_json(spec.folder / _PLAN):
         plan = SamplePlan(**saved["plan"])
     else:
         size, heads = estimate_size(reader, spec.corpus.files_for("train"))
         if not size.characters:
-            refuse_malformed(spec, heads)  # Before hours are spent on a wrong text_field.
+            refuse_malformed(spec, heads)  # This saves hours on a wrong text_field.
         plan = plan_sample(size, settings, needs_validation)
     while True:
         write_json(spec.folder / _PLAN, {"plan": asdict(plan)})
@@ -146,7 +149,7 @@ def _scan_until_enough(spec: ShardSpec, reader: Reader, own: _OwnValidation, cor
 def _scan(spec: ShardSpec, writer: UnitWriter, cores: int) -> _Scan:
     files = spec.corpus.files_for("train")
     units = work_units(files)
-    # Largest first, so that no core is left alone with a large unit at the end.
+    # The largest go first, so that no core is left alone with a large unit at the end.
     tasks = sorted(enumerate(units), key=lambda task: -sum(f.stored_bytes for f in task[1]))
     progress = Progress(f"shard {spec.language}")
     results: dict[int, UnitResult] = {}
@@ -160,7 +163,7 @@ def _scan(spec: ShardSpec, writer: UnitWriter, cores: int) -> _Scan:
 
 
 def _hold_out(spec: ShardSpec, scan: _Scan) -> tuple[list[bytes], list[bytes]]:
-    """The validation documents, and the candidates that go back to training."""
+    """Gives the validation documents, and the candidates that go back to training."""
     settings = spec.settings
     share = settings.validation_share * min(1, settings.sample_characters / scan.characters)
     validation, returned = scan.candidates.split(

@@ -1,4 +1,4 @@
-"""Finds the lines in a stream of chunks without touching each one in Python."""
+"""This module finds the lines in a stream of chunks without touching each one in Python."""
 
 import codecs
 from collections.abc import Iterable, Iterator
@@ -15,13 +15,16 @@ _MAY_START_BLANK[list(b" \t\r\n\x1a" + codecs.BOM_UTF8[:1])] = True
 
 @dataclass(frozen=True)
 class Lines:
-    """Lines that are not blank: line `numbers[i]` of the file is `content[starts[i]:ends[i]]`."""
+    """This holds some of a file's lines, leaving out the blank ones.
+
+    Line `numbers[i]` of the file is `content[starts[i]:ends[i]]`.
+    """
 
     content: bytes
     starts: NDArray[np.intp]
     ends: NDArray[np.intp]
     numbers: NDArray[np.intp]
-    # The file's last line, when no newline follows it.
+    # This is True for the file's last line, when no newline follows it.
     unterminated: bool = False
 
 
@@ -31,12 +34,18 @@ class OverlongLine:
 
 
 def trimmed(line: bytes) -> bytes:
-    """Files that were joined with `cat` can have a byte-order mark on any line."""
+    """Gives a line without a byte-order mark, or a carriage return or Ctrl-Z at its end.
+
+    Files that were joined with `cat` can have a byte-order mark on any line.
+    """
     return line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\x1a")
 
 
 def _newlines(chunk: bytes) -> NDArray[np.intp]:
-    """`find` is several times faster than numpy for long lines, and far slower for short ones."""
+    """Gives the positions of a chunk's newlines.
+
+    `find` is several times faster than numpy for long lines, and far slower for short ones.
+    """
     found: list[int] = []
     position = chunk.find(_NEWLINE)
     while position >= 0:
@@ -48,7 +57,10 @@ def _newlines(chunk: bytes) -> NDArray[np.intp]:
 
 
 def split_lines(chunks: Iterable[bytes], max_line_bytes: int) -> Iterator[Lines | OverlongLine]:
-    """A line that outgrows `max_line_bytes` across chunks is dropped as it streams past."""
+    """Yields the lines of a stream of chunks, many at a time.
+
+    A line that outgrows `max_line_bytes` across chunks is dropped as it streams past.
+    """
     number = 1
     pieces: list[bytes] = []
     open_bytes = 0

@@ -1,4 +1,4 @@
-"""The documents of one corpus file. Every record ends up read, passed over or rejected."""
+"""A reader gives a corpus file's documents. Every record is read, passed over or rejected."""
 
 import json
 from collections.abc import Generator, Iterator
@@ -28,7 +28,7 @@ class Reader:
     sample_rate: float = 1.0
 
     def batches(self, tally: Tally) -> Generator[list[str], None, None]:
-        """The texts of the file that `tally` names, a few at a time."""
+        """Yields the texts of the file that `tally` names, a few at a time."""
         path = self.root / tally.name
         is_table = file_format(tally.name) in ("parquet", "arrow")
         try:

@@ -1,4 +1,4 @@
-"""What the shard stage tells the user about the files it read."""
+"""These functions tell the user about the files that the shard stage has read."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""How much of a corpus to take, decided from a look at its size."""
+"""This module decides how much of a corpus to take, from a look at its size."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Size:
 
 @dataclass(frozen=True)
 class SamplePlan:
-    """Each record is taken with the chance `rate`.
+    """The plan says how to sample a corpus: each record is taken with the chance `rate`.
 
     A text whose hash lies in the lowest `candidate_share` of all hashes may become validation.
     """
@@ -66,7 +66,7 @@ def _estimate_file(reader: Reader, tally: Tally) -> Size:
 
 
 def _rounded_up(share: float, steps_per_doubling: int = 8) -> float:
-    """In coarse steps, so that a slightly different estimate gives the same plan."""
+    """Rounds a share up in coarse steps, so that a slightly different estimate changes no plan."""
     return min(
         1.0, math.exp2(math.ceil(math.log2(share) * steps_per_doubling) / steps_per_doubling)
     )

@@ -1,4 +1,7 @@
-"""A corpus file as chunks of UTF-8, whatever its compression. A damaged file raises."""
+"""A corpus file is read here as chunks of UTF-8, whatever its compression.
+
+A damaged file raises an error.
+"""
 
 import bz2
 import codecs
@@ -68,9 +71,10 @@ class _WithEndMark:
 
 
 def _zstd_chunks(file: IO[bytes]) -> Iterator[bytes]:
-    """zstandard's reader ends a truncated file without a word.
+    """Yields a zstd file's content in chunks, and raises an error if the file is truncated.
 
-    So a frame of our own follows the file, and comes out only if the file's last frame was whole.
+    zstandard's reader ends a truncated file without a word. So a frame of our own follows the file,
+    and comes out only if the file's last frame was whole.
     """
     decompressor = zstandard.ZstdDecompressor(max_window_size=_LONGEST_ZSTD_WINDOW)
     source = cast(IO[bytes], _WithEndMark(file))

@@ -1,4 +1,4 @@
-"""Accounts for every record of a file, and draws its sample."""
+"""These classes account for every record of a file, and draw its sample."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ _RECORDS_DRAWN_AHEAD = 4_096
 
 @dataclass
 class Tally:
+    """A tally counts what became of the records of one corpus file."""
+
     name: str
     documents_read: int = 0
     documents_not_sampled: int = 0
@@ -29,16 +31,17 @@ class Tally:
 
 
 class Draw:
-    """Takes each record of a file with the chance `rate`, by its number alone."""
+    """A draw takes each record of a file with the chance `rate`, by its number alone."""
 
     def __init__(self, tally: Tally, rate: float, seed: int) -> None:
         self._tally, self._rate = tally, rate
-        # Without its endings, so that another format or compression gives the same sample.
+        # The name counts without its endings, so another format or compression samples alike.
         self._key = key_of("sample", seed, without_endings(tally.name))
         self._drawn_until = 0
         self._taken_ahead: deque[int] = deque()
 
     def among_next(self, records: int) -> Sequence[int]:
+        """Gives the indices of the sampled ones among the next records, and counts them all."""
         first = self._tally.documents_read
         self._tally.documents_read = end = first + records
         if self._rate >= 1:

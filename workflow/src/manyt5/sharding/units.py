@@ -1,4 +1,4 @@
-"""Turns one group of corpus files into one shard. A finished group is never read again."""
+"""A unit is a group of corpus files that becomes one shard. A finished one is never read again."""
 
 import base64
 from collections.abc import Iterator, Sequence, Set
@@ -31,7 +31,7 @@ class UnitResult:
 
 
 def texts_of(reader: Reader, tally: Tally) -> Iterator[str]:
-    """One of HPLT's files takes many minutes, so it has a progress line of its own."""
+    """Yields a file's texts, with a progress line of its own, as one of HPLT's takes minutes."""
     progress = Progress(f"reading {tally.name}", every_seconds=60, says_end=False)
     for texts in reader.batches(tally):
         yield from texts
@@ -43,7 +43,7 @@ class UnitWriter:
     folder: Path
     reader: Reader
     plan: SamplePlan
-    # The hashes of the data set's own validation split, if it has one.
+    # These are the hashes of the data set's own validation split, if it has one.
     barred_hashes: Set[int]
 
     def __call__(self, task: tuple[int, Sequence[CorpusFile]]) -> UnitResult:

@@ -1,4 +1,4 @@
-"""Chooses validation text by its hash, so that equal texts always land on the same side."""
+"""Validation text is chosen by its hash, so that equal texts always land on the same side."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,10 @@ from manyt5.data.hashing import hash_bytes
 
 @dataclass
 class Candidates:
-    """Texts held back from training until the validation set is chosen, each with its copies."""
+    """Candidates are texts that are held back from training until the validation set is chosen.
+
+    Each is kept with its number of copies.
+    """
 
     copies: dict[bytes, int] = field(default_factory=dict)
 
@@ -15,7 +18,10 @@ class Candidates:
         self.copies[document] = self.copies.get(document, 0) + copies
 
     def split(self, max_documents: float, max_characters: float) -> tuple[list[bytes], list[bytes]]:
-        """Those with the lowest hashes that fit the bounds, but at least one; and the others."""
+        """Gives the texts for validation, and the others.
+
+        Validation gets those with the lowest hashes that fit the bounds, but at least one.
+        """
         characters = {text: len(text.decode()) * copies for text, copies in self.copies.items()}
         in_order = sorted(self.copies, key=hash_bytes)
         chosen = set()

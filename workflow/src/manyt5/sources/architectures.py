@@ -1,4 +1,4 @@
-"""What a Hugging Face `config.json` says about a model's size."""
+"""This module reads a model's shape from a Hugging Face `config.json`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ _FIXED_IN_OUR_T5 = {
 
 
 def t5_shape(name: str, config: Mapping[str, Any]) -> Shape:
-    """Of a checkpoint that our T5 can take over exactly."""
+    """Gives a checkpoint's shape, and refuses a checkpoint that our T5 cannot take over exactly."""
     kind = config.get("model_type")
     activation = config.get("feed_forward_proj", "relu" if kind == "t5" else "gated-gelu")
     found = {"model_type": kind, "feed_forward_proj": activation} | {
@@ -42,7 +42,10 @@ def t5_shape(name: str, config: Mapping[str, Any]) -> Shape:
 
 
 def similar_shape(config: Mapping[str, Any]) -> Shape:
-    """A T5 of about the same cost, for forecasts. A causal model is one with no decoder."""
+    """Gives the shape of a T5 of about the same cost, for forecasts.
+
+    A causal model counts as a T5 with no decoder.
+    """
 
     def first(*keys: str, default: int) -> int:
         return next((config[key] for key in keys if isinstance(config.get(key), int)), default)

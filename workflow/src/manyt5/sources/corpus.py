@@ -1,4 +1,4 @@
-"""Finds a language's files, and decides from their names what each one is for."""
+"""This module finds a language's files, and decides from their names what each one is for."""
 
 import glob
 import os
@@ -35,7 +35,10 @@ _QUALITY_BIN = re.compile(r"(\d+)_\d+\.")
 
 
 class CorpusFile(Strict):
-    """`name` is relative to the corpus's root, so that moving the corpus changes nothing."""
+    """This is one file of a corpus, with its size and what it is used for.
+
+    `name` is relative to the corpus's root, so that moving the corpus changes nothing.
+    """
 
     name: str
     stored_bytes: int
@@ -67,7 +70,7 @@ def without_endings(name: str) -> str:
 
 
 def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
-    """The files at a folder, file or glob. It has none if nothing is there."""
+    """Lists the corpus at a folder, file or glob. It has no files if nothing is there."""
     path = Path(location).expanduser()
     try:
         is_literal = path.exists()
@@ -119,8 +122,11 @@ def _role(name: str, quality_bins: Sequence[int]) -> Role:
 
 
 def work_units(files: Sequence[CorpusFile]) -> list[list[CorpusFile]]:
-    """Groups of files that each become one shard: few for Lustre, enough for many cores."""
-    # Coarse, so that fetching one file again leaves the other groups as they were.
+    """Divides the files into groups that each become one shard.
+
+    There are few enough for Lustre, and enough for many cores.
+    """
+    # The count is coarse, so that fetching one file again leaves the other groups as they were.
     total_bytes = sum(file.stored_bytes for file in files)
     count = min(len(files), 256, max(16, 2 ** (total_bytes // 512_000_000).bit_length()))
     return [list(files[first::count]) for first in range(count)]

@@ -1,4 +1,4 @@
-"""Reads the tokens and tags of Universal NER's and WikiANN's files."""
+"""This module reads the tokens and tags of Universal NER's and WikiANN's files."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ def read_tagged(path: Path) -> Tagged:
 
 
 def count_sentences(path: Path) -> int:
-    """Quick enough for a plan over all of WikiANN."""
+    """Counts a file's sentences, quickly enough for a plan over all of WikiANN."""
     if path.suffix != ".parquet":
         return sum(1 for _ in read_tagged(path))
     import pyarrow.parquet
@@ -26,7 +26,7 @@ def count_sentences(path: Path) -> int:
     try:
         return int(pyarrow.parquet.read_metadata(path).num_rows)
     except (pyarrow.ArrowException, OSError):
-        return sum(1 for _ in read_tagged(path))  # Which says what is wrong.
+        return sum(1 for _ in read_tagged(path))  # Reading it says what is wrong.
 
 
 def _wikiann(path: Path) -> Tagged:

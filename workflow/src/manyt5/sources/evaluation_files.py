@@ -25,7 +25,7 @@ class EvaluationFolder:
 
     @property
     def problem(self) -> str | None:
-        """A folder that is named and has no files stops only a run that needs it."""
+        """Says so if the folder is named but has no files, which stops only a run that needs it."""
         if self._folder is None or self.files:
             return None
         return (
@@ -47,13 +47,13 @@ class EvaluationFolder:
 
 @cache
 def _language(code: str) -> str:
-    """`cmn_Hans` and `zh` give the same, and so do `ekk`, `est` and `et`."""
+    """Gives a standard tag, the same for `cmn_Hans` and `zh`, or for `ekk`, `est` and `et`."""
     bare = code.partition("_")[0]
     return langcodes.standardize_tag(bare, macro=True) if re.fullmatch("[a-z]{2,3}", bare) else code
 
 
 def _script(code: str) -> str | None:
-    """The one that it states, or else its language's usual one, if that is known."""
+    """Gives the script that a code states, or else its language's usual one, if that is known."""
     likely = LIKELY_SUBTAGS.get(_language(code))
     usual = langcodes.Language.get(likely).script if likely else None
     return code.partition("_")[2] or ("Hang" if usual == "Kore" else usual)

@@ -1,4 +1,4 @@
-"""A SentencePiece model from elsewhere, and the checkpoint that may come with it."""
+"""A given tokenizer is a SentencePiece model from elsewhere, which may come with a checkpoint."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ _SENTINEL = re.compile(r"▁?<extra_id_\d+>")
 
 
 class GivenTokenizer(Strict):
-    # None once a training has its own copy.
+    # This is None once a training has its own copy.
     path: Path | None
     checksum: str
     sentinels: int
@@ -33,7 +33,10 @@ def checksum_of(content: bytes) -> str:
 
 
 def without_sentinels(path: Path, content: bytes) -> tuple[Any, int]:
-    """The parsed model, and how many sentinels it had at its end. mT5's has them, T5's not."""
+    """Gives the parsed model without the sentinels at its end, and how many there were.
+
+    mT5's model has sentinels, and T5's has none.
+    """
     try:
         model = sentencepiece_model_pb2.ModelProto.FromString(content)
     except DecodeError:
@@ -56,7 +59,10 @@ def without_sentinels(path: Path, content: bytes) -> tuple[Any, int]:
 def with_given_parts(
     settings: ModelSettings, started: TrainingRecord | None
 ) -> tuple[ModelSettings, GivenTokenizer | None]:
-    """A given tokenizer decides `vocab_size`, and a checkpoint also `model`."""
+    """Gives the settings as a given tokenizer or checkpoint decides them, and that tokenizer.
+
+    A given tokenizer decides `vocab_size`, and a checkpoint also decides `model`.
+    """
     if not settings.given_tokenizer:
         return settings, None
     saved = started.identity if started else {}

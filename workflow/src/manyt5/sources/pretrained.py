@@ -1,4 +1,4 @@
-"""Models and tokenizers from elsewhere: a folder, or a name on the Hugging Face Hub."""
+"""Models and tokenizers from elsewhere come from a folder or from the Hugging Face Hub."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", re.ASCII
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`name` is a path, or `owner/model` with an optional `@revision`."""
+    """This is a model from elsewhere, named by a path or as `owner/model[@revision]`."""
 
     name: str
 
@@ -28,7 +28,7 @@ class Pretrained:
 
     @property
     def on_hub(self) -> tuple[str, str | None] | None:
-        """The repository and revision."""
+        """Gives the Hub's repository and revision, or None if the name is a path."""
         match = None if self.path.exists() else _HUB_NAME.fullmatch(self.name)
         return (match[1], match[2]) if match else None
 
@@ -37,7 +37,7 @@ class Pretrained:
         return re.sub(r"[^\w.-]", "--", self.name)
 
     def small_file(self, name: str) -> Path:
-        """One that the plan needs, long before the weights are fetched."""
+        """Gives the path of a small file that the plan needs before the weights are fetched."""
         if self.on_hub:
             return _from_hub(*self.on_hub, name)
         if not (self.path / name).is_file():
@@ -48,7 +48,10 @@ class Pretrained:
         return self.path / name
 
     def checksum(self) -> str | None:
-        """Of a folder's config and the ends of its weights. None if it has no weights."""
+        """Gives a checksum of a folder's config and the two ends of each weight file.
+
+        It is None if the folder has no weights.
+        """
         files = sorted(path for pattern in WEIGHT_FILES for path in self.path.glob(pattern))
         digest = hashlib.sha256()
         for path in [*files, *self.path.glob("config.json")]:

@@ -1,4 +1,4 @@
-"""A fine-tuning task: its files, and how their records become inputs and targets."""
+"""A fine-tuning task names its files, and says how their records become inputs and targets."""
 
 import glob
 import json
@@ -11,7 +11,7 @@ from manyt5.files.errors import UserError
 from manyt5.files.record_files import read_records
 from manyt5.files.values import Strict
 
-# Not str.format, which would also reach into a value's attributes.
+# We avoid str.format, which would also reach into a value's attributes.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}\n\"]+)\}")
 Pair = tuple[str, str]
 
@@ -70,7 +70,10 @@ def _text(place: str, record: dict[str, Any], field: str) -> str:
 
 
 def find_files(patterns: Iterable[str]) -> list[Path]:
-    """A pattern that matches nothing stays, so that reading it names it."""
+    """Gives the files that the patterns match.
+
+    A pattern that matches nothing stays in the list, so that the error on reading it names it.
+    """
     files = []
     for path in (Path(pattern).expanduser() for pattern in patterns):
         # Path.glob takes no absolute pattern.

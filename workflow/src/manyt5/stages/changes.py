@@ -13,7 +13,10 @@ from manyt5.results.records import Identity
 def forbidden_changes(
     campaign: Campaign, texts: Mapping[str, Identity], trainings: Mapping[str, Identity]
 ) -> list[str]:
-    """`texts` and `trainings` give the identities that the settings ask for now, by name."""
+    """Gives a message for each started training whose settings or data have changed.
+
+    `texts` and `trainings` give the identities that the settings ask for now, by name.
+    """
     problems = []
     for name, record in campaign.started.items():
         saved = record.identity

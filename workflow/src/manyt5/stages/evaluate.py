@@ -40,14 +40,17 @@ class EvaluateSpec(CpuSpec):
     model_name: str
     model_folder: Path
     settings: EvaluationSettings
-    # Both are by task and language. The second says why there is no score.
+    # Both are keyed by task and language. The second says why there is no score.
     data: dict[str, dict[str, TaskData]] = Field(default={})
     no_data: dict[str, dict[str, str]]
 
     @model_validator(mode="before")
     @classmethod
     def _without_first_release_s_data(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """A job of that release runs its own code, so these keys are of no use to this one."""
+        """Drops the keys in which the first release named the data.
+
+        A job of that release runs its own code, so these keys are of no use to this one.
+        """
         dropped = ("text_fingerprints", "minimal_pairs", "finetunes")
         return {key: value for key, value in fields.items() if key not in dropped}
 
@@ -104,7 +107,10 @@ class EvaluateStage(Stage[EvaluateSpec, Manifest]):
         return campaign.scored_models
 
     def needs(self) -> Needs:
-        """Scoring has only forward passes, and so a third of training's arithmetic."""
+        """Estimates the job's needs from the examples that it scores.
+
+        Scoring has only forward passes, and so a third of training's arithmetic.
+        """
         config = base_config(self.campaign, self.spec.model, warnings=[])
         shape, vocab_size = similar_shape(config), config.get("vocab_size", 32_128)
         flops, parts = 0.0, 0
@@ -120,7 +126,10 @@ class EvaluateStage(Stage[EvaluateSpec, Manifest]):
 
     @classmethod
     def input_problems(cls, stages: Sequence[Self]) -> Iterable[str]:
-        """The plan does without the data and a baseline's config, but the jobs cannot."""
+        """Names missing evaluation files, and baselines that cannot be read or scored.
+
+        The plan does without the data and a baseline's config, but the jobs cannot.
+        """
         problems = Problems()
         for stage in stages:
             for problem in stage.graph.missing_evaluation_files:

@@ -32,24 +32,26 @@ Scores = dict[str, Any] | str
 class TaskData(Strict):
     """This is what a task has found for one model and language. It goes into the job's spec."""
 
-    # Any JSON value. The score is worked out again when this changes, or the model does.
+    # This is any JSON value. The score is worked out again when it changes, or the model does.
     version: Any
     path: Path
 
 
 @dataclass(frozen=True)
 class Found:
+    """A task gives this when it has found data on which to score a model in a language."""
+
     data: TaskData
-    # The stages that have to finish before the data can be scored.
+    # These stages have to finish before the data can be scored.
     upstream: Sequence[AnyStage] = ()
 
 
 class EvaluationTask(ABC):
     # This is the key in scores.json, and the setting under `evaluation` if the task has a folder.
     name: ClassVar[str]
-    # The heading in the model card.
+    # This is the task's heading in the model card.
     title: ClassVar[str]
-    # The files to look for, at any depth in the folder that the setting names.
+    # These are the files to look for, at any depth in the folder that the setting names.
     file_patterns: ClassVar[tuple[str, ...]] = ()
     # The first release's tasks report "no data" even if their setting is unset. Any other task is
     # left out then, so that adding it does not have finished models scored again.
@@ -78,7 +80,10 @@ class EvaluationTask(ABC):
     def score(
         cls, data: TaskData, model: Callable[[], Any], settings: EvaluationSettings
     ) -> Scores:
-        """This runs in the job. `model()` loads the model as a `BlankFiller`, and only once."""
+        """Scores the model on the data, or says why it cannot.
+
+        This runs in the job. `model()` loads the model as a `BlankFiller`, and only once.
+        """
 
     def identity(self, data: Mapping[str, TaskData]) -> Identity:
         """Gives the task's part of the evaluation's identity, from its data by language."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class ExportManifest(Manifest):
     step: int
-    # Between the logits of the trained model and those of the export.
+    # This is measured between the logits of the trained model and those of the export.
     largest_logit_difference: float
 
 
@@ -37,7 +37,7 @@ class ExportSpec(CpuSpec):
     step: int | None = None
     # An export of an earlier step than this was made before the run was extended.
     least_step: int = 0
-    # Where a fine-tune's base is now, since it may have moved.
+    # This is where a fine-tune's base is now, since it may have moved.
     base_folder: Path | None = None
 
     @property
@@ -49,7 +49,10 @@ class ExportSpec(CpuSpec):
         return manifest.step >= self.least_step
 
     def would_disturb(self, earlier: Record, model: str, training: TrainingRecord) -> bool:
-        """An export is never replaced by that of another training, even after both have ended."""
+        """Tells whether this job would replace the model's finished export.
+
+        An export is never replaced by that of another training, even after both have ended.
+        """
         return model == self.model and earlier.manifest is not None
 
 
@@ -83,7 +86,10 @@ class ExportStage(Stage[ExportSpec, ExportManifest]):
         return ModelSource(self.spec.folder, [self], identity)
 
     def needs(self) -> Needs:
-        """The weights are in memory twice: as ours, and as transformers loads them."""
+        """Estimates the job's needs from the model's size.
+
+        The weights are in memory twice: as ours, and as transformers loads them.
+        """
         weight_bytes = 4 * self.training.forecast.parameters
         cores = min(most_cores(self.site), 8, math.ceil(weight_bytes / 5e8))
         seconds = 30 + weight_bytes / 5e7

@@ -48,7 +48,10 @@ class FetchStage(Stage[FetchSpec, Manifest]):
 
 
 def outside_model(graph: Graph, name: str, used_before: Record | None = None) -> ModelSource:
-    """A folder counts by its content, so it may move, and may go once a job has used it."""
+    """Gives the source of a model from outside the campaign, in a folder or on the Hub.
+
+    A folder counts by its content, so it may move, and may go once a job has used it.
+    """
     outside = Pretrained(name)
     used = BaseUsed.model_validate(used_before.state.to_json() if used_before else {})
     known = used.base_weights if used.base_name == name else None

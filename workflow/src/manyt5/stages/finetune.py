@@ -60,7 +60,7 @@ class FinetuneStage(TuningStage[FinetuneSpec]):
 
     @property
     def input_files(self) -> list[str]:
-        """A fine-tune that has started has its own copy of the examples."""
+        """Gives the task files, or none once the fine-tune has started and has its own copy."""
         tasks = [] if self.started_record() else self.spec.tasks.values()
         return [str(path) for task in tasks for path in [*task.train, *task.validation]]
 

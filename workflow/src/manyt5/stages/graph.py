@@ -62,7 +62,10 @@ class Graph:
         return self.get(FinetuneStage, model)
 
     def is_trained(self, model: str) -> bool:
-        """The export is enough, since the checkpoints may have been purged."""
+        """Tells whether a model's training has finished.
+
+        The export is enough to show that, since the checkpoints may have been purged.
+        """
         return bool(self.training_of(model).manifest or self.get(ExportStage, model).manifest)
 
     def source_of(self, model: str) -> ModelSource:
@@ -75,7 +78,7 @@ class Graph:
         return self._baselines[model]
 
     def scored_source_of(self, model: str) -> ModelSource:
-        """This is `source_of` for a stage that is to be done again when the model is extended."""
+        """Gives `source_of` for a stage that is to be done again when the model is extended."""
         source, steps = self.source_of(model), self.campaign.extended_steps(model)
         return replace(source, identity=source.identity | ({"base_steps": steps} if steps else {}))
 

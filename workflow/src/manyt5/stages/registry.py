@@ -34,7 +34,7 @@ STAGES: list[type[AnyStage]] = [
 
 
 def stage_of_rule(rule: str) -> type[AnyStage] | None:
-    """Gives None for a user's own rule, and for a stage that only another release has."""
+    """Gives a rule's stage class, or None for a user's own rule or another release's stage."""
     kinds: list[type[AnyStage]] = [*STAGES, PilotStage]
     return next((kind for kind in kinds if kind.rule() == rule), None)
 

@@ -78,7 +78,10 @@ class ShardSpec(CpuSpec):
     stated_characters: int | None
 
     def reusable_files(self, earlier: Record) -> list[str]:
-        """If only files have changed, each finished shard's note says which it was made of."""
+        """Keeps the shards and their notes if only the corpus's files have changed.
+
+        Each finished shard's note says which files it was made of.
+        """
         has_same_settings = earlier.identity | {"corpus": self.identity["corpus"]} == self.identity
         return [SHARD_FILES, UNIT_NOTES] if has_same_settings else []
 
@@ -181,7 +184,10 @@ def _corpus_fault(spec: ShardSpec) -> str | None:
 
 
 def text_identity(campaign: Campaign, language: Language) -> Identity:
-    """Files count by name and size, so their times and their location may change."""
+    """Gives the identity of a language's shards: its text settings, the seed and its files.
+
+    Files count by name and size, so their times and their location may change.
+    """
     code = language.row.language
     used = language.corpus.files_for("train", "validation")
     files = {file.name: file.stored_bytes for file in used}

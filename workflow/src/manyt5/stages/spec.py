@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 class Spec(Strict):
     model_config = ConfigDict(defer_build=True)
 
-    # The folder under the results. Its fields, `model` and `language`, are the rule's wildcards.
+    # This names the folder under the results. Its `model` and `language` are the rule's wildcards.
     folder_pattern: ClassVar[str]
     manifest_type: ClassVar[type[Manifest]] = Manifest
-    # The function that does the work, as `module:function`. Only the job imports it.
+    # This names the function that does the work, as `module:function`. Only the job imports it.
     work: ClassVar[str]
 
     rule: str
@@ -81,7 +81,10 @@ class Spec(Strict):
         return manifest if self.is_met_by(manifest) else None
 
     def is_met_by(self, manifest: Any) -> bool:
-        """A stage overrides this if a result with the right identity can still be too little."""
+        """Tells whether a finished result is enough for this job.
+
+        A stage overrides this if a result with the right identity can still be too little.
+        """
         return True
 
     def publish_if_finished(self) -> bool:
@@ -121,7 +124,7 @@ class RankSpec(Spec):
     seed: int
     hardware: Hardware
     site_name: str
-    # What a user's DeepSpeed file holds beyond our settings.
+    # This is what a user's DeepSpeed file holds beyond our settings.
     deepspeed_extras: dict[str, Any]
     # The first training at a site creates this file once it has saved a checkpoint.
     site_proof: Path | None
@@ -131,7 +134,10 @@ class RankSpec(Spec):
 
     @property
     def proof_file(self) -> Path | None:
-        """After an update of the cluster, the executor names another file than `site_proof`."""
+        """Gives the file that is to show that the site can save a checkpoint, if one is needed.
+
+        After an update of the cluster, the executor names another file than `site_proof`.
+        """
         return self.site_proof and Path(os.environ.get("JOB_PROOF_FILE") or self.site_proof)
 
 

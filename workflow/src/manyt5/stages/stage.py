@@ -90,7 +90,7 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
 
     @cached_property
     def manifest(self) -> _Manifest | None:
-        """This is None until the stage has finished."""
+        """Gives the stage's manifest, or None until the stage has finished."""
         return cast("_Manifest | None", self.spec.finished_manifest())
 
     def recorded_manifest(self) -> _Manifest | None:
@@ -108,7 +108,10 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
 
     @cached_property
     def is_pending(self) -> bool:
-        """This is also true when only the declared output is missing, which is cheap to mend."""
+        """Tells whether the stage's job still has to run.
+
+        That is also so when only the declared output is missing, which is cheap to mend.
+        """
         return self.manifest is None or not self.output.exists()
 
     @property

@@ -52,11 +52,11 @@ class TokenizeSpec(CpuSpec):
     text_fingerprint: str
     tokenizer_fingerprint: str
     raw_length: int
-    # What the whole run reads, over all its languages; None if it needs all the text.
+    # This counts the tokens that the run reads in all its languages. None means all the text.
     run_tokens: int | None
 
     def is_met_by(self, manifest: TokenizeManifest) -> bool:
-        """A store that was made for a shorter run has to be extended."""
+        """Tells whether the store is long enough. One made for a shorter run must be extended."""
         if manifest.all_text_read:
             return True
         if self.run_tokens is None or self.raw_length > manifest.raw_length:

@@ -26,7 +26,7 @@ _BYTES_PER_CHARACTER = 60
 
 
 class TokenizerQuality(Stored):
-    """These figures are measured on one language's validation text."""
+    """These numbers say how well a tokenizer fits one language's validation text."""
 
     characters_per_token: float
     bytes_per_token: float
@@ -35,7 +35,7 @@ class TokenizerQuality(Stored):
 
 
 class TokenizerManifest(Manifest):
-    # The embedding's rows, which may be more than the pieces.
+    # This is the number of the embedding's rows, which may be more than the pieces.
     vocab_size: int
     pieces: int
     sentinels: int

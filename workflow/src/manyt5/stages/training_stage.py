@@ -45,14 +45,14 @@ _Manifest = TypeVar("_Manifest", bound=TrainingManifest, covariant=True)
 class TrainingStage(Stage[_Spec, _Manifest]):
     """A training is paid for in device-hours, and saves a checkpoint when it is told to stop."""
 
-    # False for a training that only yields a score. It keeps no checkpoints, and is simply done
-    # again when its settings change.
+    # This is False for a training that only yields a score. Such a one keeps no checkpoints, and is
+    # simply done again when its settings change.
     makes_a_model: ClassVar[bool] = True
     made_from_weights: ClassVar[tuple[str, ...]] = ("train",)
 
-    # Where the user wrote its settings, for messages.
+    # Messages use this to say where the user wrote the settings.
     place: str
-    # The model whose form its export takes, if that is not our own T5.
+    # This is the model whose form the export takes, if that is not our own T5.
     base: ModelSource | None = None
     languages: tuple[str, ...] = ()
 
@@ -70,7 +70,10 @@ class TrainingStage(Stage[_Spec, _Manifest]):
         return self.forecast.device_hours * rate
 
     def needs(self) -> Needs:
-        """At its fullest, the disk has the last checkpoints, the best, milestones and a new one."""
+        """Estimates the disk space and files that the checkpoints take.
+
+        At its fullest, the disk has the last checkpoints, the best, milestones and a new one.
+        """
         if not self.makes_a_model:
             return Needs(files=12)
         model = self.forecast

@@ -97,7 +97,10 @@ def finetune_identity(
 
 
 def _task_identity(task: Task) -> Identity:
-    """Files count by name and size, and the size of one that is gone is None."""
+    """Gives a task's part of a fine-tune's identity.
+
+    Files count by name and size, and the size of one that is gone is None.
+    """
     identity = identity_values(task, drops_unset=True)
     for split in ("train", "validation", "test"):
         paths: list[Path] = getattr(task, split)

@@ -1,1 +1,1 @@
-"""The training loop, its DeepSpeed engine, checkpoints and logs."""
+"""This package has the training loop, its DeepSpeed engine, checkpoints and logs."""

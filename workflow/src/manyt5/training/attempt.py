@@ -24,7 +24,7 @@ def train(
     data: TrainingData,
     new_engine: Callable[[bool], Engine],
 ) -> TrainingManifest | None:
-    """Gives the manifest, or None if it stopped on request.
+    """Trains from the newest checkpoint, and gives the manifest, or None if stopped on request.
 
     `new_engine` is told whether its weights are about to be replaced by a checkpoint's.
     """

@@ -1,4 +1,4 @@
-"""Builds a model in the way that its layout needs, and puts it under an engine."""
+"""A builder makes a model in the way that its layout needs, and puts it under an engine."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -58,7 +58,10 @@ class Builder:
         weights: WeightSource,
         scales: Mapping[str, float] | None = None,
     ) -> Engine:
-        """`scales` gives each weight's size, if it did not start at t5x's."""
+        """Builds our T5 from `weights`, and puts it under an engine.
+
+        `scales` gives each weight's size, if it did not start at t5x's.
+        """
         layout, parts = self.layout, self.layout.tensor_parallel
         shape = settings.model.per_device(parts)
         options = (settings.z_loss, layout.activation_checkpointing)
@@ -79,7 +82,7 @@ class Builder:
     def _sharded(
         self, build: Callable[[], T5], settings: UpdateSettings, weights: WeightSource
     ) -> T5:
-        """No rank holds more than one whole tensor at a time."""
+        """Builds a model under ZeRO 3, where no rank holds more than one whole tensor at a time."""
         # The config gives the precision. On CPUs, DeepSpeed 0.19.2 takes any `dtype` for bf16.
         with deepspeed.zero.Init(config_dict_or_path=self._config(settings)):
             model = build()

@@ -1,4 +1,4 @@
-"""The files of a checkpoint: whole fp32 tensors in safetensors, with checksums.
+"""A checkpoint's files hold whole fp32 tensors in safetensors, and have checksums.
 
 They know nothing of ranks or ZeRO stages, so any layout can resume from them, and exporting needs
 no DeepSpeed.
@@ -37,7 +37,7 @@ def file_name(kind: str, part: int) -> str:
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> int:
-    """Gives the file's checksum."""
+    """Writes the tensors to a file, and gives the file's checksum."""
     content = safetensors.torch.save(tensors)
     write_atomically(path, content)
     return zlib.crc32(content)

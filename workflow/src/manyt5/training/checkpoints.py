@@ -1,4 +1,4 @@
-"""Saves an engine, and restores it from the newest checkpoint that is whole."""
+"""This module saves an engine, and restores it from the newest checkpoint that is whole."""
 
 import time
 from collections.abc import Callable
@@ -26,7 +26,10 @@ from manyt5.training.ranks import Ranks
 
 
 class Checkpoints:
-    """All ranks call these methods together. Each file has one rank that writes and reads it."""
+    """This class saves and restores a training's checkpoints.
+
+    All ranks call these methods together. Each file has one rank that writes and reads it.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class Checkpoints:
         parts = divide_into_parts(engine.sizes)
         files = self._files(parts)
         checksums: dict[str, int] = {}
-        # In rounds, so that ranks write at the same time and none holds more than one file.
+        # Files go in rounds, so that ranks write at once and none holds more than one file.
         for start in range(0, len(files), self._ranks.world_size):
             held: dict[Path, dict[str, Tensor]] = {}
             for file, kind, names, owner in files[start : start + self._ranks.world_size]:
@@ -66,7 +69,10 @@ class Checkpoints:
         self._ranks.on_first(partial(self._commit, unfinished, final, manifest))
 
     def newest_whole(self) -> dict[str, Any] | None:
-        """Its manifest. Newer, damaged checkpoints are set aside, with a warning."""
+        """Gives the manifest of the newest whole checkpoint, or None if none was ever saved.
+
+        Newer, damaged checkpoints are set aside, with a warning.
+        """
         for folder in self._ranks.on_first(self.folders.remove_unfinished):
             self._warn(f"{folder} was never finished, and is not used")
         steps = self._ranks.on_first(self.folders.steps)
@@ -101,7 +107,7 @@ class Checkpoints:
         engine.updates = manifest["updates"]
 
     def _files(self, parts: list[list[str]]) -> list[tuple[str, str, list[str], int]]:
-        """Each file's name, kind, tensors and owner. Owners are spread over the nodes."""
+        """Gives each file's name, kind, tensors and owner. Owners are spread over the nodes."""
         files = [(file_name(k, part), k, names) for part, names in enumerate(parts) for k in KINDS]
         stride = max(1, self._ranks.world_size // len(files))
         return [(*file, i * stride % self._ranks.world_size) for i, file in enumerate(files)]

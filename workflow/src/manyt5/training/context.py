@@ -13,9 +13,12 @@ from manyt5.training.ranks import Ranks
 
 @dataclass(frozen=True)
 class RankContext:
-    """The worker gives this to the work of every job that has one process for each device."""
+    """A rank context gives a process its peers, its log, and its line to the supervisor.
 
-    # The rule and the label, with which each line of the log begins.
+    The worker gives it to the work of every job that has one process for each device.
+    """
+
+    # This is the rule and the label, with which each line of the log begins.
     title: str
     ranks: Ranks
     stop_is_requested: Callable[[], bool]
@@ -54,6 +57,6 @@ class TrainingSetup:
     seed: int
     hardware: Hardware
     site_name: str
-    # What an error message tells the user to do in order to train anew.
+    # This is what an error message tells the user to do in order to train anew.
     way_to_start_over: str
     proof: SiteProof | None

@@ -1,4 +1,4 @@
-"""A model and its optimiser under DeepSpeed ZeRO, seen as whole tensors whatever the layout."""
+"""The engine runs a model under DeepSpeed ZeRO, and shows whole tensors whatever the layout."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,13 +17,14 @@ from manyt5.training.groups import parallel_groups
 from manyt5.training.kernels import attention_kernels
 from manyt5.training.optimisers import Muon, set_rate
 
-# Inputs, targets, and a mask if the inputs are padded.
+# A micro-batch has inputs, targets, and a mask if the inputs are padded.
 MicroBatch = tuple[Tensor, ...]
 
 
 class Engine:
-    """All ranks must make the same calls, in the same order.
+    """An engine holds a model and its optimiser.
 
+    All ranks must make the same calls, in the same order.
     The model gives the summed loss to train on, and each target token's cross-entropy.
     """
 
@@ -57,7 +58,7 @@ class Engine:
         zero.skip_non_finite_updates(self._engine.optimizer, layout.zero_stage)
 
     def step(self, micro_batches: Sequence[MicroBatch], targets: float, rate: float) -> Tensor:
-        """One update on the mean loss over the `targets` of all replicas and micro-steps.
+        """Makes one update on the mean loss over the `targets` of all replicas and micro-steps.
 
         Gives this rank's summed cross-entropy and its number of targets, still on the device.
         """
@@ -102,7 +103,7 @@ class Engine:
 
     @property
     def updates(self) -> int:
-        """How many updates Adam has made; its bias correction depends on that."""
+        """Gives how many updates Adam has made, on which its bias correction depends."""
         return max(map(int, self._step_counts), default=0)
 
     @updates.setter
@@ -115,11 +116,11 @@ class Engine:
         return [state["step"] for state in self._optimiser.state.values() if "step" in state]
 
     def holds(self, name: str, kind: str) -> bool:
-        """Muon keeps one moment, and AdamW two."""
+        """Tells whether a weight has this kind of tensor: Muon keeps one moment, and AdamW two."""
         return kind != KINDS[-1] or self._parameters[name] not in self._under_muon
 
     def whole(self, name: str, kind: str) -> Tensor:
-        """A weight or one of its moments in fp32, gathered from the ranks that share it."""
+        """Gives a weight or one of its moments in fp32, gathered from the ranks that share it."""
         parameter = self._parameters[name]
         if kind == WEIGHT:
             tensor = fragments.safe_get_full_fp32_param(parameter)
@@ -129,7 +130,10 @@ class Engine:
         return tensor_parallel.joined(name, tensor, self._tensor_group)
 
     def set_whole(self, name: str, kind: str, tensor: Tensor) -> None:
-        """Moments exist only after an update, so one must come first; a rate of 0 will do."""
+        """Sets a weight or one of its moments from a whole tensor.
+
+        Moments exist only after an update, so one must come first; a rate of 0 will do.
+        """
         parameter = self._parameters[name]
         tensor = tensor_parallel.own_part(name, tensor, self._tensor_group)
         if kind == WEIGHT:
@@ -139,7 +143,10 @@ class Engine:
         self.heartbeat()
 
     def change_layout(self, layout: Layout) -> None:
-        """Its micro-batch, attention or accumulation, after an even number of micro-steps."""
+        """Changes the micro-batch, attention or accumulation.
+
+        This must come after an even number of micro-steps.
+        """
         self.layout, rows = layout, self._engine.train_micro_batch_size_per_gpu()
         self._engine.set_train_batch_size(rows * layout.accumulation_steps * layout.replicas)
 

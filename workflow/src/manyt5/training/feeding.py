@@ -1,4 +1,4 @@
-"""One rank's part of each step's batch, read and pinned while the step before it runs."""
+"""The feeder reads and pins one rank's part of each batch while the step before it runs."""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The weights of a T5 in Hugging Face's format, one tensor at a time."""
+"""This module reads the weights of a T5 in Hugging Face's format, one tensor at a time."""
 
 from collections.abc import Callable
 from functools import partial
@@ -35,9 +35,9 @@ def saved_weights(folder: Path) -> WeightSource:
 
 
 def weight_scales(folder: Path, shape: Shape, vocab_size: int) -> dict[str, float]:
-    """Each weight's RMS, which training has moved far from t5x's initial sizes.
+    """Gives each weight's RMS, which training has moved far from t5x's initial sizes.
 
-    As powers of two, since weights with the same rate share one of ZeRO's groups.
+    They are rounded to powers of two, since weights with the same rate share one of ZeRO's groups.
     """
     weights = saved_weights(folder)
     with torch.device("meta"):

@@ -1,4 +1,4 @@
-"""The process groups of tensor parallelism, under the names that DeepSpeed asks for."""
+"""These are the process groups of tensor parallelism, under the names that DeepSpeed asks for."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +9,7 @@ from torch.distributed import ProcessGroup
 
 @dataclass(frozen=True)
 class Groups:
-    # The neighbours that hold one model between them, and the ranks that hold the same part.
+    # The ranks in `tensor` hold one model between them, and those in `data` hold the same part.
     tensor: ProcessGroup
     data: ProcessGroup
 

@@ -1,4 +1,4 @@
-"""The choice of kernels: tf32, fused attention where it is right, and compiled blocks."""
+"""This module chooses the kernels: tf32, fused attention where it is right, and compiled blocks."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -12,7 +12,7 @@ from manyt5.model.layers import Block
 from manyt5.recipe.layout import Attention
 from manyt5.recipe.memory import Workload
 
-# Of the error's norm against the result's. bf16 gives about 0.01, and a dropped bias about 1.
+# This bounds the error's norm over the result's. bf16 gives about 0.01, a dropped bias about 1.
 ATTENTION_TOLERANCE = 0.05
 
 
@@ -21,7 +21,7 @@ class _FusedAttentionError(RuntimeError):
 
 
 def allow_tf32() -> None:
-    """It changes nothing on a device that has none, such as the MI250X."""
+    """Allows tf32 in matrix products. A device without it, such as the MI250X, is unaffected."""
     torch.backends.cuda.matmul.allow_tf32 = True
 
 
@@ -30,13 +30,16 @@ def attention_kernels(attention: Attention) -> AbstractContextManager[object]:
 
 
 def compile_blocks(model: nn.Module) -> None:
-    """All blocks of a stack share one graph, and DeepSpeed's hooks stay outside it."""
+    """Compiles each of the model's blocks on its own.
+
+    All blocks of a stack share one graph, and DeepSpeed's hooks stay outside it.
+    """
     for block in (module for module in model.modules() if isinstance(module, Block)):
         block.forward = torch.compile(block.forward, dynamic=False)  # type: ignore[method-assign]
 
 
 def fused_attention_fault(work: Workload, device: torch.device, is_compiled: bool) -> str | None:
-    """How the kernel that SDPA picks differs from the math kernel, at this run's sizes.
+    """Says how the kernel that SDPA picks differs from the math kernel at this run's sizes, if so.
 
     ROCm's has given wrong results with a bias, and no error.
     """

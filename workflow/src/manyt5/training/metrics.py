@@ -1,4 +1,4 @@
-"""Writes `metrics.jsonl` and TensorBoard's events, each step once."""
+"""This module writes `metrics.jsonl` and TensorBoard's events, with each step only once."""
 
 import json
 import math
@@ -41,7 +41,7 @@ def _line(row: Mapping[str, Any]) -> bytes:
 
 
 def _without_non_finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replaces NaN and infinity by None, since JSON has neither."""
     if isinstance(value, Mapping):
         return {key: _without_non_finite(item) for key, item in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value

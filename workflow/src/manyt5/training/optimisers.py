@@ -1,4 +1,4 @@
-"""AdamW and Muon, with each weight's rate relative to its initial size, as Adafactor's is.
+"""AdamW and Muon here have each weight's rate relative to its initial size, as Adafactor does.
 
 Under ZeRO an optimiser sees one flat slice per group, so a rate may differ only between groups.
 """
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from manyt5.settings.training import UpdateSettings
 
-# From a group's values as this rank holds them: whole matrices, each with the part of it that
-# this rank holds and where that lies.
+# This takes a group's values as this rank holds them. It yields whole matrices, each with the part
+# of it that this rank holds and where that lies.
 Matrices = Callable[[dict[str, Any], Tensor], Iterator[tuple[Tensor, slice, slice]]]
 
 _MUON_MOMENTUM = 0.95
@@ -28,7 +28,10 @@ def new_optimiser(
     scale_of: Callable[[str], float] | None = None,
     shape_of: Callable[[Tensor], torch.Size] = Tensor.size,
 ) -> torch.optim.AdamW:
-    """Without `scale_of`, all weights have the same rate."""
+    """Builds the optimiser, with one group for each rate scale and kind of weight.
+
+    Without `scale_of`, all weights have the same rate.
+    """
     tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
     groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
@@ -54,7 +57,7 @@ def set_rate(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With its singular values all brought near 1, and then scaled to AdamW's size."""
+    """Gives the matrix with its singular values brought near 1, scaled to AdamW's update size."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     wide = (matrix.T if is_tall else matrix).float()
     wide = (wide / wide.norm().clamp(min=1e-20)).to(matrix.dtype)
@@ -71,7 +74,7 @@ def _one_whole_matrix(_: dict[str, Any], values: Tensor) -> Iterator[tuple[Tenso
 
 
 class Muon(torch.optim.AdamW):
-    """Muon for the blocks' matrices, and AdamW for the rest.
+    """This optimiser uses Muon for the blocks' matrices, and AdamW for the rest.
 
     Momentum works on any slice. Only orthogonalising needs whole matrices, which `matrices` finds.
     """

@@ -1,4 +1,4 @@
-"""The most memory that this rank has held: on its GPU, or else as a process."""
+"""This module measures the most memory that a rank has held, on its GPU or else as a process."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -16,7 +16,7 @@ from manyt5.training.start import setup_of, start_pretraining
 
 
 def pretrain(spec: TrainSpec, context: RankContext) -> bool:
-    """Gives False if it stopped on request."""
+    """Pre-trains a model on this rank, and gives False if it stopped on request."""
     ranks, settings = context.ranks, spec.settings
     start = ranks.on_first(partial(start_pretraining, spec))
     run, layout, work = start.run, start.layout, start.work

@@ -1,4 +1,4 @@
-"""Pre-training's batches, and its loss on held-out text with the same masks every time."""
+"""Pre-training gets its batches here, and its held-out loss with the same masks every time."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +39,10 @@ class PretrainingData:
         return [batch.rows(slice(start, start + rows)) for start in range(0, share, rows)]
 
     def targets_in(self, step: int) -> float:
-        """The expected number, which needs no collective. For one span objective it is exact."""
+        """Gives the expected number of target tokens in a step, which needs no collective.
+
+        For one span objective it is exact.
+        """
         return self._sequences_per_step * self.settings.objectives.mean_target_length
 
     def input_tokens_until(self, step: int) -> int:
@@ -63,7 +66,7 @@ class PretrainingData:
         return scores
 
     def _validation_sums(self, engine: Engine, chosen: list[tuple[str, int]]) -> torch.Tensor:
-        """For each example: its loss and its targets, and the same for the hidden text alone."""
+        """Gives each example's loss and number of targets, and the same for hidden text alone."""
         device, replicas = self.ranks.device, self.layout.replicas
         at_once = self.layout.sequences_per_device * replicas
         sums = torch.zeros(len(chosen), 4, device=device)

@@ -1,4 +1,4 @@
-"""This process among the others: its device, and how they come to agree."""
+"""A rank is one process of a job. This module gives it its device, and lets the ranks agree."""
 
 import os
 import resource
@@ -26,7 +26,7 @@ class Ranks:
     rank: int
     world_size: int
     device: torch.device
-    # Over the hosts' network, so that agreeing never waits for a device. None on CPUs.
+    # This group uses the hosts' network, so agreeing never waits for a device. It is None on CPUs.
     hosts: distributed.ProcessGroup | None = None
 
     @property
@@ -34,7 +34,10 @@ class Ranks:
         return self.rank == 0
 
     def seed(self, key: int) -> None:
-        """Cheaper than torch.manual_seed, which notes a stack trace for each kind of device."""
+        """Seeds the generator of this rank's device.
+
+        This is cheaper than torch.manual_seed, which notes a stack trace for each kind of device.
+        """
         if self.device.type == "cpu":
             torch.default_generator.manual_seed(key)
         else:
@@ -46,15 +49,20 @@ class Ranks:
         return values
 
     def any(self, *flags: bool) -> list[bool]:
+        """Tells for each flag whether any rank has set it."""
         return list(map(bool, self.largest(*flags)))
 
     def largest(self, *numbers: float) -> list[float]:
+        """Gives the largest value that any rank has for each number."""
         values = np.array(numbers, dtype=np.float64)
         distributed.all_reduce(torch.from_numpy(values), distributed.ReduceOp.MAX, self.hosts)
         return list(map(float, values))
 
     def gather(self, work: Callable[[], _T]) -> list[_T]:
-        """Every rank's result. If the work fails on one rank, it fails on all."""
+        """Runs the work on every rank, and gives all results.
+
+        If it fails on one, it fails on all.
+        """
         outcome: _T | Exception
         try:
             outcome = work()
@@ -68,20 +76,24 @@ class Ranks:
         return outcomes
 
     def on_first(self, work: Callable[[], _T]) -> _T:
+        """Runs the work on the first rank only, and gives its result to every rank."""
         results: list[Any] = self.gather(lambda: work() if self.is_first else None)
         first: _T = results[0]
         return first
 
 
 def join_ranks(accelerator: Accelerator, cores_per_device: int) -> Ranks:
-    """The launcher has set torch's usual variables: RANK, LOCAL_RANK, WORLD_SIZE and the like."""
+    """Picks this rank's device, and joins the job's process group.
+
+    The launcher has set torch's usual variables: RANK, LOCAL_RANK, WORLD_SIZE and the like.
+    """
     device = _device(accelerator)
     # A mixture keeps files of every language open, and gloo a socket for every rank.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     cores = usable_cores()
     if cores >= (os.cpu_count() or 1):
-        # Not bound to cores of its own, so this rank shares them with the node's other ranks.
+        # This rank has no cores of its own, so it shares them with the node's other ranks.
         cores //= int(os.environ["LOCAL_WORLD_SIZE"])
     torch.set_num_threads(max(1, min(cores_per_device, cores)))
     rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])

@@ -23,7 +23,11 @@ _SAY_EVERY_SECONDS = 10.0
 
 
 class RunLog:
-    """Only the first rank has one. `data` is asked only how many tokens the steps have read."""
+    """The run log writes a training's metrics, progress lines and attempts.
+
+    Only the first rank has one. `data` is asked only about the tokens that steps read, and their
+    FLOPs.
+    """
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ from manyt5.training.first_weights import weight_scales
 
 @dataclass(frozen=True)
 class PretrainingStart(ResolvedRun):
-    # Each language's token folder, with its manifest.
+    # This gives each language's token folder, with its manifest.
     stores: dict[str, tuple[Path, TokenizeManifest]]
     tokenizer: TokenizerManifest
     weight_scales: dict[str, float] | None

@@ -50,7 +50,7 @@ class Trainer:
     _saved_at: float = field(default_factory=time.monotonic)
 
     def train(self, resumed_step: int) -> int:
-        """Gives the step reached: the run's last, unless it has stalled or was told to stop."""
+        """Trains, and gives the step reached: the run's last, unless it stalled or had to stop."""
         self._recall_validations()
         step = self._agreed_at_step = resumed_step
         stops = False
@@ -60,7 +60,10 @@ class Trainer:
         return step
 
     def take_step(self, step: int) -> bool:
-        """True if the ranks have agreed to stop."""
+        """Takes a step, and logs, validates and saves as due.
+
+        Gives True if the ranks agreed to stop.
+        """
         settings, ends = self.settings, [*self.run.earlier_ends, self.run.steps]
         share = rate_share(settings.schedule, step, self.run.warmup_steps, ends)
         rate = settings.learning_rate * share
@@ -82,6 +85,7 @@ class Trainer:
 
     @property
     def has_stalled(self) -> bool:
+        """Tells whether so many validations in a row brought no new best that training stops."""
         losses, patience = self._validation_losses, self.settings.patience
         if not patience or not losses:
             return False
@@ -96,7 +100,7 @@ class Trainer:
         self._validation_losses = [loss for _, loss in logged]
 
     def _agree(self, step: int) -> tuple[bool, bool]:
-        """Whether to stop, and whether a checkpoint is overdue, the same on every rank."""
+        """Tells whether to stop and whether a checkpoint is overdue, the same on every rank."""
         now = time.monotonic()
         seconds_per_step = (now - self._agreed_at) / (step - self._agreed_at_step)
         stops, is_overdue, is_slow = self.ranks.any(

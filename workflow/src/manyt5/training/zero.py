@@ -1,4 +1,4 @@
-"""DeepSpeed's configuration, and all that we need of its internals.
+"""This module has DeepSpeed's configuration, and all that we need of its internals.
 
 No other module touches those, and pyproject.toml caps DeepSpeed's version because this one does.
 """
@@ -15,11 +15,11 @@ from torch.nn import functional
 from manyt5.recipe.layout import Layout
 from manyt5.training.optimisers import Matrices
 
-# 100 MB in bf16: large enough to fill the network, small enough to overlap with backward.
+# A bucket is 100 MB in bf16, which fills the network and can still overlap with backward.
 _BUCKET_ELEMENTS = 5 * 10**7
 
 deepspeed.utils.logger.setLevel(logging.WARNING)
-# Or DeepSpeed spends over a minute compiling collectives that only CPUs would use.
+# Without this, DeepSpeed spends over a minute compiling collectives that only CPUs would use.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
@@ -50,7 +50,10 @@ def deepspeed_config(
 
 
 def overlap_is_safe(layout: Layout, largest_tensor: int, bucket_elements: int) -> bool:
-    """Older versions let the reduction's stream race with the backward pass, with no error."""
+    """Tells whether this DeepSpeed can overlap the gradients' reduction with the backward pass.
+
+    Older versions let the reduction's stream race with the backward pass, with no error.
+    """
     version = Version(deepspeed.__version__)
     reads_too_early = layout.compile and version < Version("0.19.6")
     is_oversized = layout.zero_stage == 2 and largest_tensor > bucket_elements
@@ -58,12 +61,15 @@ def overlap_is_safe(layout: Layout, largest_tensor: int, bucket_elements: int) -
 
 
 def whole_shape(parameter: Tensor) -> Size:
-    """Under ZeRO 3 a parameter's own shape is empty, except while it is in use."""
+    """Gives a parameter's whole shape.
+
+    Under ZeRO 3 a parameter's own shape is empty, except while it is in use.
+    """
     return Size(getattr(parameter, "ds_shape", parameter.shape))
 
 
 def set_state(parameter: Any, moment: str | None, whole: Tensor) -> None:
-    """This rank's part of a moment, or else of the fp32 weights."""
+    """Sets this rank's part of a moment, or of the fp32 weights if `moment` is None."""
     fragments = deepspeed.utils
     set_weights, set_moment = (
         fragments.safe_set_full_fp32_param,
@@ -83,13 +89,19 @@ def set_state(parameter: Any, moment: str | None, whole: Tensor) -> None:
 
 
 def link_moments(zero_optimiser: Any) -> None:
-    """ZeRO 1 and 2 do this after the first group's update, when the other groups have no state."""
+    """Links each weight to its optimiser state again, so that its moments can be read and set.
+
+    ZeRO 1 and 2 do this after the first group's update, when the other groups have no state.
+    """
     zero_optimiser._hp_optimizer_states_linked = False
     zero_optimiser._lazy_init_hp_params_optimizer_state()
 
 
 def skip_non_finite_updates(zero_optimiser: Any, zero_stage: int) -> None:
-    """Before 0.20.3, DeepSpeed's config can ask for this only in some stages and precisions."""
+    """Makes ZeRO skip an update whose gradients are not finite.
+
+    Before 0.20.3, DeepSpeed's config can ask for this only in some stages and precisions.
+    """
     if zero_stage < 3:
         zero_optimiser.check_grad_overflow = True
     elif Version(deepspeed.__version__) < Version("0.20.3"):
@@ -103,7 +115,10 @@ def skip_non_finite_updates(zero_optimiser: Any, zero_stage: int) -> None:
 
 
 def matrices_across_ranks(parameters_by_scale: Mapping[float, list[Any]]) -> Matrices:
-    """Under ZeRO 1 and 2 a group is one flat tensor, of which each rank holds an equal slice."""
+    """Gives the function with which Muon gathers whole matrices from the ranks.
+
+    Under ZeRO 1 and 2 a group is one flat tensor, of which each rank holds an equal slice.
+    """
 
     def matrices(group: dict[str, Any], own: Tensor) -> Iterator[tuple[Tensor, slice, slice]]:
         flat = own.new_empty(distributed.get_world_size() * len(own))

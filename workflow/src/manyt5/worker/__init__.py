@@ -1,1 +1,1 @@
-"""What runs inside a job."""
+"""This package is what runs inside a job."""

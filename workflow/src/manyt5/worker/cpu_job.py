@@ -49,7 +49,10 @@ def _begin(spec: CpuSpec) -> Record:
 
 
 def _refuse_to_disturb_a_training(spec: CpuSpec, earlier: Record) -> None:
-    """The controller checks this too, but a queued training may have started since."""
+    """Refuses to redo a result that a training still depends on.
+
+    The controller checks this too, but a queued training may have started since.
+    """
     for model, training in started_trainings(spec.results):
         if spec.would_disturb(earlier, model, training):
             raise UserError(

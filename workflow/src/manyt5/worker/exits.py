@@ -1,4 +1,4 @@
-"""How a job says what became of it: its exit code, and a note with the cause."""
+"""A job says what became of it through its exit code, and a note with the cause."""
 
 import errno
 import sys
@@ -28,6 +28,7 @@ def fail(spec: Spec, code: int, cause: str, replace_note: bool = True) -> int:
 
 
 def exit_code_of(spec: Spec, work: Callable[[], int]) -> int:
+    """Runs the work, and turns any error into an exit code and a note with the cause."""
     try:
         return work()
     except (UserError, RecipeError) as error:

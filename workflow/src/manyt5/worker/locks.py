@@ -1,4 +1,4 @@
-"""Keeps two jobs from working in one stage's folder, or on the same GPUs."""
+"""These locks keep two jobs from working in one stage's folder, or on the same GPUs."""
 
 import socket
 import time
@@ -26,13 +26,19 @@ def _locked(path: Path, waiting_line: str) -> Iterator[None]:
 
 @contextmanager
 def stage_lock(spec: Spec) -> Iterator[None]:
-    """Waits for a job that outlived its controller; on one machine, this is how a run attaches."""
+    """Locks a stage's folder, after waiting for any job that outlived its controller.
+
+    On one machine, this is how a run attaches to such a job.
+    """
     with _locked(spec.folder / LOCK, f"{spec.title}: attached to a job that is still running"):
         clear_failure(spec.folder)
         yield
 
 
 def local_gpus(spec: Spec) -> AbstractContextManager[None]:
-    """A new controller does not know that another model's job has outlived the last one."""
+    """Gives a lock on this machine's GPUs.
+
+    A new controller does not know that another model's job has outlived the last one.
+    """
     path = spec.results.control / f"gpus-{socket.gethostname()}.lock"
     return _locked(path, f"{spec.title}: waiting for the GPUs")

@@ -1,4 +1,4 @@
-"""A job's entry point: `python -m manyt5.worker SPEC`."""
+"""Every job starts here, as `python -m manyt5.worker SPEC`."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""One rank's process: its signals, and its line to the supervisor."""
+"""This module runs one rank's process, with its signals and its line to the supervisor."""
 
 import faulthandler
 import os

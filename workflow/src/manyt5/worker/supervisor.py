@@ -1,4 +1,4 @@
-"""Starts a training's ranks and stands by them.
+"""The supervisor starts a training's ranks and watches over them.
 
 Under Slurm each task has one rank, and a failure ends the task so that the job requeues. On one
 machine the supervisor has all the ranks, and restarts them itself.
@@ -86,7 +86,10 @@ class _Supervisor:
 
 
 def _local_environments(spec: RankSpec, rendezvous: Path) -> list[dict[str, str]]:
-    """Ranks meet through a file, so that no port has to be found or opened."""
+    """Gives the environment of each rank on this machine.
+
+    Ranks meet through a file, so that no port has to be found or opened.
+    """
     ranks = spec.hardware.devices_per_node
     shared = {
         "GLOO_SOCKET_IFNAME": "lo",

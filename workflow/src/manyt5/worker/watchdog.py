@@ -1,4 +1,4 @@
-"""Watches ranks from outside, where a hung collective cannot stop the watching."""
+"""The watchdog watches ranks from outside, where a hung collective cannot stop the watching."""
 
 import os
 import select
@@ -22,7 +22,10 @@ class HangError(Exception):
 
 
 class RankProcess:
-    """This same program, started again as one rank. It writes to a pipe as it makes progress."""
+    """A rank process is this same program, started again as one rank.
+
+    It writes to a pipe as it makes progress.
+    """
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.rank = int(environment["RANK"])

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from manyt5.evaluation.blank_filling import BlankFiller, Span
     from manyt5.stages.graph import Graph
 
-# Two words in every thirteen: about T5's 15%, in spans of about three tokens.
+# Two words in every thirteen are hidden, which is about T5's 15% in spans of about three tokens.
 _HIDDEN_WORDS, _WORDS_PER_BLANK = 2, 13
 # An <unk> costs a few bits whatever it stands for, which would flatter the model.
 _MOST_UNKNOWN_SHARE = 0.01
@@ -58,7 +58,7 @@ class HeldOut(EvaluationTask):
         return score_held_out(model(), documents, settings) or "too little held-out text"
 
     def identity(self, data: Mapping[str, TaskData]) -> Identity:
-        """These keys are the first release's."""
+        """Gives the task's part of the evaluation's identity, under the first release's keys."""
         texts = {language: each.version[0] for language, each in data.items()}
         return {"passages": self._sample, "text_fingerprints": texts}
 
@@ -73,8 +73,8 @@ TASK = HeldOut
 def score_held_out(
     filler: BlankFiller, documents: Sequence[str], settings: EvaluationSettings
 ) -> dict[str, Any] | None:
-    """Gives None if the text is too short to hide anything."""
-    # In turns, so that one long document cannot be the whole sample.
+    """Gives the loss on words hidden in the documents, or None if they are too short for that."""
+    # The documents take turns, so that one long document cannot be the whole sample.
     in_turns = zip_longest(*(_passages(text, settings.passage_characters) for text in documents))
     examples, hidden_bytes = [], 0
     for passage in islice(filter(None, chain.from_iterable(in_turns)), settings.held_out_passages):
@@ -100,11 +100,12 @@ def score_held_out(
 
 
 def hidden_characters(passage: str) -> list[Span]:
+    """Gives the spans of characters to hide in a passage, which depend on its text alone."""
     words = list(_words(passage))
     firsts = range(0, len(words), _WORDS_PER_BLANK)
     blanks = []
     for first, bits in zip(firsts, random_bits(key_of("held out", passage), firsts), strict=True):
-        # Never the first or last word of a stretch, so that blanks have text around them.
+        # A blank never takes a stretch's first or last word, so that it has text around it.
         room = min(_WORDS_PER_BLANK, len(words) - first) - _HIDDEN_WORDS - 1
         if room > 0:
             start = first + 1 + int(bits) % room
@@ -113,7 +114,7 @@ def hidden_characters(passage: str) -> list[Span]:
 
 
 def _words(text: str) -> Iterator[Span]:
-    """In a script without spaces, two characters stand for a word."""
+    """Gives each word's span. In a script without spaces, two characters stand for a word."""
     start = 0
     for position, character in enumerate(text + " "):
         if character.isspace() or (is_unspaced(character) and position - start >= 2):

@@ -57,7 +57,7 @@ class MultiBlimp(EvaluationTask):
         return score_minimal_pairs(model(), data.path)
 
     def identity(self, data: Mapping[str, TaskData]) -> Identity:
-        """This key is the first release's."""
+        """Gives the task's part of the evaluation's identity, under the first release's key."""
         return {"pairs": super().identity(data)[self.name]}
 
 
@@ -81,7 +81,10 @@ def score_minimal_pairs(filler: BlankFiller, path: Path) -> dict[str, Any]:
 
 
 def blanked_pair(filler: BlankFiller, good: str, bad: str) -> list[Blanked] | None:
-    """Both with the same input. None if they do not differ, or the model cannot spell a word."""
+    """Gives both sentences as examples with the same input, blanked where they differ.
+
+    It gives None if they do not differ, or if the model cannot spell a word.
+    """
     texts = (good, bad)
     head, tail = _shared_ends(texts)
     while (
@@ -121,7 +124,7 @@ def _is_in_word(character: str) -> bool:
 
 
 def _summary(counts: Counter[str]) -> dict[str, Any]:
-    """With Wilson's 95% interval. Ties and unscored pairs count, and are not wins."""
+    """Gives the accuracy with Wilson's 95% interval. Ties and unscored pairs count, as no wins."""
     pairs, z = counts.total(), _Z_OF_95_PERCENT
     centre = (counts["correct"] + z**2 / 2) / (pairs + z**2)
     spread = math.sqrt(counts["correct"] * (1 - counts["correct"] / pairs) + z**2 / 4)

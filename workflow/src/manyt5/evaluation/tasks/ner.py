@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _UNER = re.compile(r"([a-z]{2,3})_\w+(?=-ud-)|^([a-z]{2,3}(?:_[A-Z][a-z]{3})?)(?=[-_.])")
 _SPLIT = re.compile(r"(?:^|[-_.])(train|dev|validation|test)(?=[-_.])")
-# Where Wikipedia's code means something else to ISO 639, or nothing.
+# These codes of Wikipedia's mean something else in ISO 639, or nothing.
 _WIKIPEDIA_CODES = {
     **{"als": "gsw", "no": "nb", "bh": "bho", "nrm": "nrf"},
     **{"zh-yue": "yue", "zh-min-nan": "nan", "zh-classical": "lzh"},
@@ -85,7 +85,7 @@ class NamedEntities(EvaluationTask):
         return dict(scores)
 
     def identity(self, data: Mapping[str, TaskData]) -> Identity:
-        """This is a list, as in the first release."""
+        """Gives the task's part of the evaluation's identity, as a list like the first release."""
         return {self.name: [each.version for each in data.values()]}
 
 
