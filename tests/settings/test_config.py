@@ -53,6 +53,9 @@ def test_the_site_s_mappings_merge_and_the_account_comes_from_the_environment(
         ("defaults: {steps: 1, epochs: 2}", "line 1: .*steps and epochs are alternatives"),
         ("defaults: {model: {d_model: 8}}", "line 1: .*check d_ff, d_kv"),
         ("results: a{b}", "line 1: .*as a pattern"),
+        ("results: runs/<name>", "line 1: .*'<name>' in runs/<name> as one of its path variables"),
+        ("results: <temp>/x", "line 1: .*'<temp>' .* as one of its path variables"),
+        ("results: ~nobody-at-all/x", "line 1: .*no known user's home"),
     ],
 )
 def test_a_fault_is_named_with_its_line(campaign, config, message):
@@ -105,3 +108,18 @@ def test_gpus_are_found_without_torch(tmp_path, monkeypatch):
     assert found() == ("cuda", 3, 40)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,2")
     assert found() == ("cuda", 2, 80)
+
+
+def test_brackets_that_are_no_path_variable_may_stand_in_the_results_path(campaign):
+    assert str(load(campaign, "results: a<b/<C>").results.root) == "a<b/<C>"
+
+
+def test_a_table_needs_no_rows_if_there_is_a_finetune(campaign):
+    loaded = load(campaign, "finetunes: {mine: {base: ./base, train: pairs.jsonl}}", "language")
+    assert loaded.trained_models == ["mine"]
+
+
+@pytest.mark.parametrize("config", ["", "baselines: google/mt5-base", "mixtures: {all: }"])
+def test_a_campaign_with_nothing_to_do_is_refused(campaign, config):
+    with pytest.raises(UserError, match=r"languages\.tsv has a header and no rows.*nothing to do"):
+        load(campaign, config, "language")

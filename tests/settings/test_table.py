@@ -42,6 +42,7 @@ VARIANTS = {
     .replace("1500", "1.5k")
     .replace("31250", "31,250")
     .encode(),
+    "every column of a spreadsheet": CLEAN.replace("\n", "\t" * 16_384 + "\n").encode(),
     "spreadsheet numbers": CLEAN.replace("92000000000", "9.20E+10")
     .replace("31250", "31250.0")
     .encode(),
@@ -95,7 +96,12 @@ def test_a_variant_gives_the_clean_result(read, variant):
         ('language\tname\na\t"open\nb\tB"', "line 2: a quoted cell runs on into the next row"),
         ("language  name  steps\na   5", "line 2: its cells do not line up"),
         ("nno_Latn\tyes", "line 1: no header with a column 'language'"),
-        ("language\n", "no rows"),
+        ("language\nlanguage\naa", "line 2: this is a second header"),
+        ("language\tOptimizer\na", "unknown column 'Optimizer'; did you mean 'optimiser'"),
+        ("language\twarmup\na", "unknown column 'warmup'; did you mean 'warmup_steps'"),
+        ("language\tSteps (total)\na", "unknown column .*; did you mean 'steps'"),
+        ("language\tLR\na", "unknown column 'LR'; did you mean 'learning_rate'"),
+        ("language\tseed\na", "unknown column 'seed'; it belongs in config/config.yaml"),
         ("language\naa\nTotal", "line 3: .*a row of sums"),
         ("language\tname\na\tå".encode("latin-1"), "line 2: not utf-8; save it as UTF-8"),
         (b"PK\x03\x04", "spreadsheet's own format"),
@@ -125,4 +131,16 @@ def test_a_space_inside_an_aligned_cell_does_not_split_it(read):
     assert [(row.name, row.settings) for row in read("\n".join(lines))] == [
         ("Sign Language", {}),
         ("bb", {"steps": 31_250}),
+    ]
+
+
+@pytest.mark.parametrize("title", ["", "Language, size and cost\n"])
+@pytest.mark.parametrize("delimiter", "\t,")
+def test_columns_of_the_user_s_own_are_ignored_with_a_note(campaign, title, delimiter):
+    own = ["Remarks", "Notes", "Notes", "Status", "Region", "Script", "Language family", "Source"]
+    lines = [["language", *own], ["aa", '"small\nbut clean"', "language"]]
+    loaded = campaign.table(title, *map(delimiter.join, lines)).load()
+    assert [(code, each.row.settings) for code, each in loaded.languages.items()] == [("aa", {})]
+    assert loaded.warnings == [
+        f"languages.tsv: ignoring the columns that name no setting: {', '.join(map(repr, own))}"
     ]

@@ -88,7 +88,8 @@ def test_when_every_checkpoint_is_damaged_nothing_is_overwritten(resumable):
 
 
 def test_a_loss_that_stays_non_finite_stops_the_run_and_nothing_bad_is_saved(campaign):
-    runs.prepare(campaign, learning_rate=1e30, warmup_steps=0, checkpoint_every_steps=2)
+    overflowing = {"learning_rate": 1_000, "weight_decay": 1_000, "warmup_steps": 0}
+    runs.prepare(campaign, checkpoint_every_steps=2, **overflowing)
     output = campaign.start_worker("train", MODEL).finish(succeeds=False)
     assert "not finite in 10 steps in a row" in output
     assert output.count(" weights, steps ") == 1

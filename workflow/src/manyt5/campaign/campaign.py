@@ -11,7 +11,7 @@ from manyt5.campaign.finetunes import Finetune, read_finetune
 from manyt5.campaign.hardware import Hardware, find_hardware
 from manyt5.campaign.layouts import resolve_layout
 from manyt5.campaign.runs import check_recipe, precision_on, workload
-from manyt5.files.errors import Problems, suggestion
+from manyt5.files.errors import Problems, UserError, suggestion
 from manyt5.files.yaml_files import Source
 from manyt5.results.paths import Results
 from manyt5.results.trainings import TrainingRecord, started_trainings
@@ -126,9 +126,9 @@ def load_campaign(
 ) -> Campaign:
     """Loads the campaign in the current folder. `what_if` overrides the settings of every model."""
     problems = Problems()
-    rows, config = [], None
+    rows, config, warnings = [], None, list[str]()
     with problems.collecting():
-        rows = read_table(TABLE_FILE, problems)
+        rows = read_table(TABLE_FILE, problems, warnings)
     with problems.collecting():
         config = read_config(profile, overrides)
     if config is None:
@@ -137,6 +137,7 @@ def load_campaign(
     results = Results(config.results)
     started = dict(started_trainings(results))
     campaign = Campaign(profile, config, find_hardware(config.site), results, started)
+    campaign.warnings.extend(warnings)
     what_if = what_if or {}
     for row in rows:
         campaign.languages[row.language] = _language(campaign, row, what_if)
@@ -170,6 +171,13 @@ def load_campaign(
             campaign.finetunes[name] = read_finetune(place, campaign.hardware, built_in, own)
     _check_names(campaign, problems)
     problems.raise_if_any()
+    if not rows and not config.finetunes:
+        # A baseline is scored only on the table's languages, so it is no work by itself.
+        advice = "to score on, with `monolingual` set to no" if config.baselines else "to train on"
+        raise UserError(
+            f"{TABLE_FILE} has a header and no rows, and {CONFIG_FILE} has no `finetunes`, so "
+            f"there is nothing to do; add a row for each language {advice}"
+        )
     return campaign
 
 

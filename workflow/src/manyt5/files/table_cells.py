@@ -1,21 +1,27 @@
 """This module splits a table into cells, however a person or a spreadsheet has saved it."""
 
-import io
+import csv
 import re
-import warnings
-from collections.abc import Collection
-from itertools import pairwise
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import chain, islice, pairwise
 from pathlib import Path
-
-import pandas as pd
 
 from manyt5.files.errors import UserError
 from manyt5.files.text_files import read_text
 
+MAX_BYTES = 50_000_000
+# A spreadsheet may write all its 1,048,576 rows and 16,384 columns, however empty they are.
+MAX_LINES = 2_000_000
+MAX_LINE_CHARACTERS = 100_000
+MAX_ROWS = 20_000
+MAX_COLUMNS = 500
+
 _DELIMITERS = "\t;,|"
 _COMMENT = re.compile(r'\s*"?#')
 _RULER = re.compile(r"[\s|:+=-]*")
-_PADDING = " \t\u00a0\u200b\u200e\u200f\u202f\u3000\ufeff"
+_PADDING = " \0\t\u00a0\u200b\u200e\u200f\u202f\u3000\ufeff"
+_CONTENT = re.compile(f'[^{_PADDING}{_DELIMITERS}"]')
 
 NumberedCells = tuple[int, list[str]]
 
@@ -28,11 +34,9 @@ def read_cells(path: Path, key_column: str, known_columns: Collection[str]) -> l
     """Gives the cells of the header and then of each row, with their line numbers.
 
     The header has `key_column`, and is the line that looks most like one. Above it is a title.
+    Rows may differ in length, since empty cells at their ends are left out.
     """
-    lines = [
-        "" if _COMMENT.match(line) or _RULER.fullmatch(line) else line
-        for line in read_text(path).split("\n")
-    ]
+    lines = _read_lines(path)
     start, delimiter = _find_header(path, lines, key_column, known_columns)
     if delimiter:
         rows = _split_at_delimiter(path, lines, start, delimiter)
@@ -42,17 +46,43 @@ def read_cells(path: Path, key_column: str, known_columns: Collection[str]) -> l
     return [(line, cells) for line, cells in stripped if any(cells)]
 
 
+def _read_lines(path: Path) -> list[str]:
+    """Gives the lines, with comments and rulers made empty, if the table is within its limits."""
+    lines = read_text(path, MAX_BYTES).split("\n", MAX_LINES)
+    if len(lines) > MAX_LINES and lines[-1]:
+        raise UserError(f"{path} has more than the limit of {MAX_LINES:,} lines; shorten it")
+    rows = 0
+    for index, line in enumerate(lines):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise UserError(
+                f"{path} line {index + 1}: it is longer than the limit of "
+                f"{MAX_LINE_CHARACTERS:,} characters; shorten it"
+            )
+        if not line or _COMMENT.match(line) or _RULER.fullmatch(line):
+            lines[index] = ""
+        elif _CONTENT.search(line) and (rows := rows + 1) > MAX_ROWS:
+            raise UserError(
+                f"{path} line {index + 1}: the table has more than the limit of {MAX_ROWS:,} "
+                "rows; divide it between campaigns"
+            )
+    return lines
+
+
 def _find_header(
     path: Path, lines: list[str], key_column: str, known_columns: Collection[str]
 ) -> tuple[int, str | None]:
     """Gives the header's line index and its delimiter, which is None for spaces."""
     readings = []
     for index, line in enumerate(lines):
+        if key_column not in line.lower():
+            continue
         for delimiter in [*sorted(_DELIMITERS, key=line.count, reverse=True), None]:
-            names = [name for name in map(column_name, line.split(delimiter)) if name]
+            names = [name for cell in line.split(delimiter) if cell and (name := column_name(cell))]
             if key_column in names:
                 known = sum(name in known_columns for name in names)
-                readings.append((2 * known - len(names), index, delimiter))
+                # A title has many other words, but a header may have any number of other columns.
+                doubt = min(len(names) - known, 0.5 if delimiter else len(names))
+                readings.append(((known - doubt, len(names)), index, delimiter))
                 break
     if readings:
         return max(readings, key=lambda reading: reading[0])[1:]
@@ -63,47 +93,51 @@ def _find_header(
     )
 
 
+def _records(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[NumberedCells]:
+    """Yields the rows that hold something, each without the empty cells at its end."""
+    # Only a quote that is never closed can swallow the empty line that is added at the end.
+    source = (f"{line}\n" for line in chain(islice(lines, start, None), [""]))
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
+    line = start + 1
+    with suppress(csv.Error):
+        for cells in reader:
+            if start + reader.line_num > len(lines):
+                break
+            if "".join(cells[MAX_COLUMNS:]).strip(_PADDING):
+                raise _too_wide(path, line)
+            if any(cells := cells[:MAX_COLUMNS]):
+                while not cells[-1]:
+                    cells.pop()
+                yield line, cells
+            line = start + reader.line_num + 1
+    if line <= len(lines):
+        raise UserError(f"{path} line {line}: a quote is never closed; close or remove it")
+
+
+def _too_wide(path: Path, line: int) -> UserError:
+    return UserError(
+        f"{path} line {line}: it fills more than the limit of {MAX_COLUMNS} columns; "
+        "remove those that are not needed"
+    )
+
+
 def _split_at_delimiter(
     path: Path, lines: list[str], start: int, delimiter: str
 ) -> list[NumberedCells]:
-    widest = max(line.count(delimiter) for line in lines) + 1
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            frame = pd.read_csv(
-                io.StringIO("\n".join(lines[start:])),
-                sep=delimiter,
-                header=None,
-                names=range(2 * widest),
-                index_col=False,
-                dtype=str,
-                na_filter=False,  # `nan` is Min Nan Chinese.
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except (pd.errors.ParserError, pd.errors.ParserWarning):
-        unpaired = (number for number, line in enumerate(lines, 1) if line.count('"') % 2)
-        raise UserError(
-            f"{path} line {next(unpaired, start + 1)}: a quote is never closed; close or remove it"
-        ) from None
-    rows, line = [], start + 1
-    for cells in frame.to_numpy().tolist():
+    rows, header_commas = [], lines[start].count(",")
+    for line, cells in _records(path, lines, start, delimiter):
         if any(delimiter in part for cell in cells for part in cell.split("\n")[1:]):
             raise UserError(
                 f"{path} line {line}: a quoted cell runs on into the next row; "
                 "close or remove the quote"
             )
-        typed = lines[line - 1]
-        if (
-            delimiter == ","
-            and typed.count(",") > lines[start].count(",")
-            and _splits_a_number(cells)
-        ):
+        is_longer = delimiter == "," and lines[line - 1].count(",") > header_commas
+        if is_longer and _splits_a_number(cells):
             raise UserError(
                 f"{path} line {line}: it has more cells than the header, so a comma in a number "
                 "may have split it; put quotes around the number, or write it without commas"
             )
         rows.append((line, cells))
-        line += 1 + sum(cell.count("\n") for cell in cells)
     return rows
 
 
@@ -122,10 +156,16 @@ def _split_aligned(path: Path, lines: list[str], start: int) -> list[NumberedCel
     headings = list(cell.finditer(lines[start]))
     rows = []
     for number, line in enumerate(lines[start:], start + 1):
+        if not line:
+            continue
         found = list(cell.finditer(line))
+        if len(found) > MAX_COLUMNS:
+            raise _too_wide(path, number)
         words = list(re.finditer(r"\S+", line))
         # A cell that fills its column leaves only one space before the next.
-        if [_column_of(word, headings) for word in words] == list(range(len(headings))):
+        if len(words) == len(headings) and all(
+            _column_of(word, headings) == column for column, word in enumerate(words)
+        ):
             found = words
         columns = [_column_of(match, headings) for match in found]
         if len(found) == len(headings):

@@ -1,13 +1,15 @@
 """Pydantic's findings become messages here that say where the fault is and how to mend it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, get_args
+from decimal import Decimal
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from manyt5.files.errors import UserError, suggestion
 
 KeyPath = tuple[str, ...]
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def checked(
@@ -17,8 +19,15 @@ def checked(
 
     `place` names the file and line of a key.
     """
+    return dict(_given_values(validated(kind, given, place)))
+
+
+def validated(
+    kind: type[_Model], given: Mapping[str, Any], place: Callable[[KeyPath], str]
+) -> _Model:
+    """Builds the model, or raises a user error with every finding."""
     try:
-        return dict(_given_values(kind.model_validate(given)))
+        return kind.model_validate(given)
     except ValidationError as error:
         problems = []
         for finding in error.errors():
@@ -29,14 +38,25 @@ def checked(
             elif finding["type"] == "value_error":
                 cause = f"{key}: {finding['ctx']['error']}".removeprefix(": ")
             elif finding["type"] in ("model_type", "dict_type"):
-                cause = f"{key} must hold `key: value` pairs, not {finding['input']!r}"
+                cause = f"{key} must hold `key: value` pairs, not {_shown(finding['input'])}"
             elif finding["type"] == "missing":
                 cause = f"{key} is missing; add it"
+            elif finding["type"] == "less_than_equal":
+                limit = _shown(finding["ctx"]["le"])
+                cause = f"{key} is {_shown(finding['input'])}, but its limit is {limit}; lower it"
             else:
                 rule = finding["msg"].replace("Input should", "it should")
-                cause = f"{key} is {finding['input']!r}, but {rule}"
+                cause = f"{key} is {_shown(finding['input'])}, but {rule}"
             problems.append(f"{place(path)}: {cause}")
         raise UserError(*problems) from None
+
+
+def _shown(value: Any) -> str:
+    """Gives a value as it is quoted in a message, where it may take a line at most."""
+    if isinstance(value, int | float) and abs(value) >= 10**7:
+        return f"{Decimal(str(value)).normalize():e}".replace("e+", "e")
+    text = repr(value)
+    return text if len(text) <= 100 else f"{text[:100]}..."
 
 
 def _given_values(value: Any) -> Any:

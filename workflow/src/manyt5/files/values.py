@@ -1,5 +1,6 @@
 """These pydantic field types read numbers, switches and lists as people type them."""
 
+import math
 import re
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
@@ -13,6 +14,9 @@ _GROUPED = re.compile(
     r"([+-]?[1-9]\d{0,2}(?P<mark>[.,_'’ ])(?:\d{2,3}(?P=mark))*\d{3})(?:(?!(?P=mark))[.,](\d+))?"
 )
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)")
+_MAX_NUMBER_CHARACTERS = 100
+# Dividing by a smaller number could overflow.
+_SMALLEST_NUMBER = 1e-50
 SWITCHES = {
     **dict.fromkeys(["yes", "y", "true", "on", "1"], True),
     **dict.fromkeys(["no", "n", "false", "off", "0"], False),
@@ -31,6 +35,11 @@ class Strict(BaseModel):
 
 
 def _parse_number(text: str, whole: bool) -> Decimal:
+    if len(text.strip()) > _MAX_NUMBER_CHARACTERS:
+        raise ValueError(
+            f"{text[:20]!r}... is longer than the {_MAX_NUMBER_CHARACTERS} characters that a "
+            "number may have; write it like 31250, 0.5, 92B or 1e9"
+        )
     not_a_number = ValueError(f"{text!r} is not a number; write it like 31250, 0.5, 92B or 1e9")
     match = _NUMBER.fullmatch(" ".join(text.lower().split()))
     if not match:
@@ -63,10 +72,15 @@ def _whole_number(value: Any) -> Any:
 
 
 def _real_number(value: Any) -> Any:
-    if not isinstance(value, str | bool):
-        return value
-    text = str(value).strip()
-    return float(_parse_number(text.removesuffix("%"), whole=False) / (100 if "%" in text else 1))
+    number = value
+    if isinstance(value, str | bool):
+        text = str(value).strip()
+        exact = _parse_number(text.removesuffix("%"), whole=False) / (100 if "%" in text else 1)
+        if math.isinf(number := float(exact)):
+            raise ValueError(f"{value!r} is past the limit of every setting; lower it")
+    if isinstance(number, float) and 0 < number < _SMALLEST_NUMBER:
+        raise ValueError(f"{value!r} is too close to 0; use at least {_SMALLEST_NUMBER}")
+    return number
 
 
 def _switch(value: Any) -> Any:

@@ -10,12 +10,87 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.constructor import BaseConstructor
 
 from manyt5.files.errors import Problems, UserError
 from manyt5.files.text_files import read_text
 from manyt5.files.validation import KeyPath
 
-_MAX_DEPTH = 20
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 20
+MAX_EXPANDED_CHARACTERS = 2_000_000
+
+
+class YamlLimitError(ValueError):
+    """This error says which limit a YAML text passes, and on which line."""
+
+    def __init__(self, cause: str, line: int) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+class _BoundedLoader(yaml.SafeLoader):
+    """This loader measures what each alias stands for, without writing it out."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._deepest = self._characters = 0
+        # Each finished node has its characters, and the number of levels below it.
+        self._extents: dict[yaml.Node | None, tuple[int, int]] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        line = event.start_mark.line + 1
+        self._refuse_excess(self._depth, line)
+        characters_before, deepest_before = self._characters, self._deepest
+        self._deepest = self._depth
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self._characters += max(1, len(getattr(event, "value", "")))
+            self._extents[node] = self._characters - characters_before, self._deepest - self._depth
+        elif node in self._extents:
+            characters, levels = self._extents[node]
+            self._characters += characters
+            self._deepest += levels
+        else:
+            raise YamlLimitError("an alias refers to itself; write its value out", line)
+        self._refuse_excess(self._deepest, line)
+        self._deepest = max(self._deepest, deepest_before)
+        return node
+
+    def _refuse_excess(self, depth: int, line: int) -> None:
+        if depth > MAX_DEPTH:
+            cause = f"values are nested deeper than the limit of {MAX_DEPTH} levels; flatten them"
+            raise YamlLimitError(cause, line)
+        if self._characters > MAX_EXPANDED_CHARACTERS:
+            raise YamlLimitError(
+                f"its aliases expand to more than the limit of {MAX_EXPANDED_CHARACTERS:,} "
+                "characters; use fewer aliases within aliases",
+                line,
+            )
+
+
+def _compose(text: str) -> yaml.Node | None:
+    loader = _BoundedLoader(text)
+    try:
+        return loader.get_single_node()
+    except YamlLimitError:
+        raise
+    except (ValueError, OverflowError):
+        # PyYAML lets these through for an escape that is no character, such as "\UFFFFFFFF".
+        mark = loader.get_mark()  # type: ignore[no-untyped-call]
+        raise yaml.MarkedYAMLError(problem="a number is out of range", problem_mark=mark) from None
+
+
+def parse_inline(text: str) -> Any:
+    """Parses a mapping or a list such as `{alpha: 0.3}`, and raises ValueError if it is none."""
+    try:
+        root = _compose(text)
+        return root and BaseConstructor().construct_document(root)  # type: ignore[no-untyped-call]
+    except yaml.YAMLError:
+        raise ValueError(f"{text!r} is not a mapping like {{key: value, key: value}}") from None
 
 
 @dataclass(frozen=True)
@@ -36,8 +111,6 @@ def read_yaml(path: Path, problems: Problems) -> Source:
     lines: dict[KeyPath, int] = {}
 
     def build(node: yaml.Node, keys: KeyPath) -> Any:
-        if len(keys) > _MAX_DEPTH:
-            raise UserError(f"{path} line {node.start_mark.line + 1}: an alias refers to itself")
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
@@ -61,7 +134,9 @@ def read_yaml(path: Path, problems: Problems) -> Source:
         return inherited | own
 
     try:
-        root = yaml.compose(read_text(path), yaml.SafeLoader)
+        root = _compose(read_text(path, MAX_BYTES))
+    except YamlLimitError as error:
+        raise UserError(f"{path} line {error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(

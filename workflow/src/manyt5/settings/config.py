@@ -12,8 +12,9 @@ from pydantic_core import to_jsonable_python
 
 from manyt5.files.errors import Problems
 from manyt5.files.validation import checked
-from manyt5.files.values import EmptyIfNull, Maybe, Real, Strict, Whole
+from manyt5.files.values import EmptyIfNull, Maybe, Strict, Whole
 from manyt5.files.yaml_files import Source, read_yaml
+from manyt5.settings import limits
 from manyt5.settings.evaluation import Baseline, Baselines, EvaluationSettings
 from manyt5.settings.finetuning import FinetuneSettings, Name, TuningSettings
 from manyt5.settings.site import Site
@@ -28,14 +29,27 @@ def _without_patterns(path: str) -> str:
             f"Snakemake or submitit would read the {pattern[0]!r} in {os.path.realpath(path)} as "
             "a pattern; choose a folder without it"
         )
+    # Snakemake replaces its path variables in the path as the rules have it, not in the real one.
+    if variable := re.search(r"<[a-z][a-z0-9_]*>", os.path.normpath(_in_home(path))):
+        raise ValueError(
+            f"Snakemake would read the {variable[0]!r} in {path} as one of its path variables; "
+            "choose a folder without it"
+        )
     return path
+
+
+def _in_home(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path} starts at no known user's home; write the whole path") from None
 
 
 class ConfigFile(Strict):
     corpus: Maybe[str] = None
     results: Annotated[str, Field(min_length=1), AfterValidator(_without_patterns)] = "results"
     seed: Annotated[Whole, Field(lt=2**32)] = 1
-    budget_gpu_hours: Maybe[Real] = None
+    budget_gpu_hours: Maybe[limits.AmountOrZero] = None
     defaults: Annotated[Defaults, EmptyIfNull] = Defaults()
     mixtures: Annotated[dict[Name, Annotated[ModelSettings, EmptyIfNull]], EmptyIfNull] = Field(
         default={}
@@ -109,7 +123,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
     top = ConfigFile.model_validate(given | unsettled)
     return Config(
         corpus=top.corpus,
-        results=Path(os.path.normpath(Path(top.results).expanduser())),
+        results=Path(os.path.normpath(_in_home(top.results))),
         seed=top.seed,
         budget_gpu_hours=top.budget_gpu_hours,
         defaults=given["defaults"],

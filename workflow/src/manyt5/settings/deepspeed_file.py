@@ -4,13 +4,19 @@ What it states becomes our settings, so that the plan knows of it. "auto" leaves
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import reduce
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from manyt5.files.errors import UserError, suggestion
 from manyt5.files.text_files import read_text
+
+MAX_BYTES = 100_000
+MAX_DEPTH = 20
+MAX_VALUES = 1_000
+MAX_NUMBER = 1e30
 
 _SETTINGS = {
     "train_batch_size": "sequences_per_step",
@@ -67,29 +73,54 @@ _WITHOUT_EFFECT = (
 
 def read_deepspeed_file(path: Path) -> dict[str, Any]:
     """Gives the file's values by dotted key, leaving out those that are "auto" or null."""
+    too_deep = f"{path}: values are nested deeper than the limit of {MAX_DEPTH} levels; mend it"
 
-    def leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    def leaves(key: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+        if max(depth, key.count(".")) > MAX_DEPTH:
+            raise UserError(too_deep)
+        if isinstance(value, int | float) and not abs(value) <= MAX_NUMBER:
+            raise UserError(f"{path}: {key} is no number within the limit of 1e30; lower it")
         if isinstance(value, dict | list):
             for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from leaves(f"{key}.{name}".lstrip("."), item)
+                yield from leaves(f"{key}.{name}".lstrip("."), item, depth + 1)
         elif value is not None and str(value).strip().lower() != "auto":
             yield key, int(value) if isinstance(value, float) and value.is_integer() else value
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        keys = [key for key, _ in pairs]
-        if twice := [key for key in keys if keys.count(key) > 1]:
+        if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
             raise UserError(f"{path}: the key {twice[0]!r} stands twice; keep one")
         return dict(pairs)
 
     if not path.is_file():
         raise UserError(f"there is no DeepSpeed file at {path}; put it there, or mend the path")
     try:
-        content = json.loads(read_text(path), object_pairs_hook=without_repeats)
+        text = read_text(path, MAX_BYTES)
+        content = json.loads(text, object_pairs_hook=without_repeats, parse_int=_integer)
+    except RecursionError:
+        raise UserError(too_deep) from None
     except json.JSONDecodeError as error:
         raise UserError(f"{path} line {error.lineno}: not JSON ({error.msg}); mend it") from None
     if not isinstance(content, dict):
         raise UserError(f"{path} is not a JSON object; give DeepSpeed's configuration")
-    return dict(leaves("", content))
+    values = list(islice(leaves("", content, 0), MAX_VALUES + 1))
+    if len(values) > MAX_VALUES:
+        raise UserError(f"{path} has more than the limit of {MAX_VALUES:,} values; shorten it")
+    return dict(values)
+
+
+def _integer(digits: str) -> float:
+    """Reads an integer. Python refuses one of thousands of digits, which becomes infinity here."""
+    return int(digits) if len(digits) < 100 else float(digits)
+
+
+def _pass_on(path: Path, extras: dict[str, Any], key: str, value: Any) -> None:
+    *sections, last = key.split(".")
+    tree: Any = extras
+    for section in sections:
+        tree = tree.setdefault(section, {}) if isinstance(tree, dict) else None
+    if not isinstance(tree, dict) or last in tree:
+        raise UserError(f"{path}: {key} makes one key both a value and a section; keep one")
+    tree[last] = value
 
 
 def split_into_settings(
@@ -110,10 +141,7 @@ def split_into_settings(
         if name:
             stated.append((key, name, meanings[str(value).lower()] if meanings else value))
         elif key.startswith(_PASSED_ON) and not key.startswith(_WITHOUT_EFFECT):
-            *sections, last = key.split(".")
-            reduce(lambda tree, section: tree.setdefault(section, {}), sections, extras)[last] = (
-                value
-            )
+            _pass_on(path, extras, key, value)
         elif not (meanings or key == ACCUMULATION or key.startswith(_WITHOUT_EFFECT)):
             advice = suggestion(key, [*_SETTINGS, *_CHOICES, ACCUMULATION, *_PASSED_ON])
             raise UserError(f"{path}: manyt5 cannot follow {key}; remove it, or {advice}")

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from manyt5.files.values import Count, EmptyIfNull, Listed, Maybe, Strict
+from manyt5.files.values import EmptyIfNull, Listed, Maybe, Strict
+from manyt5.settings import limits
 from manyt5.settings.finetuning import Name, TuningSettings
 from manyt5.settings.names import language_code
 
@@ -19,8 +20,8 @@ class EvaluationSettings(Strict):
     multiblimp: Maybe[str] = None
     ner: Maybe[str] = None
     ner_settings: Annotated[TuningSettings, EmptyIfNull] = TuningSettings()
-    held_out_passages: Count = 128
-    passage_characters: Annotated[Count, Field(ge=20)] = 1_000
+    held_out_passages: limits.Tally = 128
+    passage_characters: Annotated[limits.Length, Field(ge=20)] = 1_000
 
 
 class Baseline(Strict):

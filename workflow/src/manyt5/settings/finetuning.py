@@ -5,16 +5,14 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from manyt5.files.values import (
-    Count,
     EmptyIfNull,
     Keyword,
     Maybe,
-    Positive,
     Real,
     Strict,
-    Whole,
 )
 from manyt5.recipe.schedule import Schedule
+from manyt5.settings import limits
 from manyt5.settings.names import safe_name
 from manyt5.settings.training import TrainingSettings
 
@@ -28,20 +26,20 @@ class TuningSettings(TrainingSettings):
     The learning rate is absolute here, and the defaults are fine-tuning's.
     """
 
-    target_length: Annotated[Count, Field(ge=2)] = 256
-    sequences_per_step: Maybe[Count] = 32
-    steps: Maybe[Count] = None
-    epochs: Maybe[Positive] = 3.0
-    learning_rate: Positive = 3e-4
+    target_length: Annotated[limits.Length, Field(ge=2)] = 256
+    sequences_per_step: Maybe[limits.Sequences] = 32
+    steps: Maybe[limits.Steps] = None
+    epochs: Maybe[limits.Amount] = 3.0
+    learning_rate: limits.Factor = 3e-4
     schedule: Annotated[Schedule, Keyword] = "linear"
     adam_beta1: Annotated[Real, Field(lt=1)] = 0.9
     adam_beta2: Annotated[Real, Field(lt=1)] = 0.999
-    adam_epsilon: Positive = 1e-8
+    adam_epsilon: limits.Factor = 1e-8
     dropout: Maybe[Annotated[Real, Field(lt=1)]] = None
-    validate_every_steps: Count = 200
-    validation_sequences: Count = 1_024
-    early_stopping_patience: Maybe[Count] = 5
-    generation_examples: Whole = 500
+    validate_every_steps: limits.Steps = 200
+    validation_sequences: limits.Tally = 1_024
+    early_stopping_patience: Maybe[limits.Tally] = 5
+    generation_examples: limits.TallyOrZero = 500
 
     @property
     def longest_row(self) -> int:
@@ -61,7 +59,7 @@ class _Pairs(Strict):
 
 
 class TaskSettings(_Pairs):
-    weight: Maybe[Positive] = None
+    weight: Maybe[limits.Amount] = None
 
 
 class FinetuneSettings(TuningSettings, _Pairs):

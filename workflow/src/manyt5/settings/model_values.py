@@ -3,34 +3,32 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from manyt5.files.errors import suggestion
-from manyt5.files.values import Count, Keyword, Maybe, Positive, Real, Strict, Switch
+from manyt5.files.values import Keyword, Maybe, Positive, Real, Strict, Switch
+from manyt5.files.yaml_files import parse_inline
 from manyt5.recipe.shapes import NAMED_SHAPES, Shape, named_shape
+from manyt5.settings import limits
 
 Density = Annotated[Positive, Field(lt=1)]
-SpanLength = Annotated[Positive, Field(ge=1)]
+SpanLength = Annotated[limits.Amount, Field(ge=1)]
 
 
 def _inline(value: Any) -> Any:
     """Parses a mapping or a list that a table cell holds as text, such as `{alpha: 0.3}`."""
     if not (isinstance(value, str) and value.lstrip().startswith(("{", "["))):
         return value
-    try:
-        return yaml.load(value, yaml.BaseLoader)
-    except yaml.YAMLError:
-        raise ValueError(f"{value!r} is not a mapping like {{key: value, key: value}}") from None
+    return parse_inline(value)
 
 
 class _Sizes(Strict):
-    d_model: Count
-    d_ff: Count
-    heads: Count
-    d_kv: Count
-    encoder_layers: Count
-    decoder_layers: Count
+    d_model: limits.Width
+    d_ff: limits.Width
+    heads: limits.Layers
+    d_kv: limits.Width
+    encoder_layers: limits.Layers
+    decoder_layers: limits.Layers
     feed_forward: Literal["gated-gelu", "relu"] = "gated-gelu"
     tied_output: Switch = False
 
@@ -43,21 +41,25 @@ def _shape(value: Any) -> Shape:
         name = str(value).lower()
         if not (shape := named_shape(name)):
             raise ValueError(f"{value!r} is not a model size; {suggestion(name, NAMED_SHAPES)}")
-        return shape
+        value = vars(shape)
     try:
         return Shape(**dict(_Sizes.model_validate(value)))
     except ValidationError as error:
+        for finding in error.errors():
+            if finding["type"] == "less_than_equal":
+                key, limit = finding["loc"][0], finding["ctx"]["le"]
+                raise ValueError(f"its {key} is past the limit of {limit:,}; lower it") from None
         needed = [key for key, field in _Sizes.model_fields.items() if field.is_required()]
         raise ValueError(
             f"a shape has positive whole numbers for exactly the keys {', '.join(needed)}, and "
             "may have feed_forward (gated-gelu or relu) and tied_output; check "
-            + ", ".join(sorted(str(finding["loc"][0]) for finding in error.errors()))
+            + ", ".join(sorted(str(key) for each in error.errors() for key in each["loc"][:1]))
         ) from None
 
 
 class Sampling(Strict):
     alpha: Maybe[Annotated[Real, Field(le=1)]] = None
-    unimax_epochs: Maybe[Positive] = None
+    unimax_epochs: Maybe[limits.Amount] = None
 
     @model_validator(mode="after")
     def _has_one_method(self) -> Self:
@@ -73,7 +75,7 @@ class Objective(Strict):
     """
 
     kind: Annotated[Literal["span_corruption", "prefix_lm"], Keyword] = "span_corruption"
-    weight: Positive = 1.0
+    weight: limits.Amount = 1.0
     noise_density: Maybe[Density] = None
     mean_span_length: Maybe[SpanLength] = None
 

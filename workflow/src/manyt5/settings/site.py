@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from manyt5.files.values import Auto, Count, Keyword, Maybe, Positive, Strict, Switch, Whole
+from manyt5.files.values import Auto, Keyword, Maybe, Strict, Switch
+from manyt5.settings import limits
 
 Accelerator = Literal["rocm", "cuda", "cpu"]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -14,12 +15,12 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 class Partition(Strict):
     """These limits say what one job may ask of a partition. An unknown one is left to Slurm."""
 
-    max_minutes: Count = 24 * 60
-    max_nodes: Maybe[Count] = None
-    max_node_minutes: Maybe[Count] = None
-    cores_per_node: Maybe[Count] = None
-    memory_gib_per_node: Maybe[Positive] = None
-    devices_per_node: Maybe[Count] = None
+    max_minutes: limits.Tally = 24 * 60
+    max_nodes: Maybe[limits.Units] = None
+    max_node_minutes: Maybe[limits.Tally] = None
+    cores_per_node: Maybe[limits.Units] = None
+    memory_gib_per_node: Maybe[limits.Amount] = None
+    devices_per_node: Maybe[limits.Units] = None
     whole_nodes: Switch = False
 
     def minutes_on(self, nodes: int) -> int:
@@ -37,20 +38,20 @@ class Site(Strict):
     pilot_partition: Maybe[str] = None
     partitions: dict[str, Partition] = Field(default={})
     sbatch_options: dict[str, Maybe[str]] = Field(default={})
-    cpu_job_max_cores: Count = 64
-    train_minutes: Auto[Count] = None
-    stop_margin_minutes: Positive = 10.0
+    cpu_job_max_cores: limits.Units = 64
+    train_minutes: Auto[limits.Tally] = None
+    stop_margin_minutes: limits.Amount = 10.0
 
     accelerator: Auto[Annotated[Accelerator, Keyword]] = None
-    devices_per_node: Auto[Count] = None
-    cores_per_device: Auto[Count] = None
-    host_memory_gib_per_device: Positive = 60.0
-    device_memory_gib: Auto[Positive] = None
-    device_peak_tflops: Maybe[Positive] = None
+    devices_per_node: Auto[limits.Units] = None
+    cores_per_device: Auto[limits.Units] = None
+    host_memory_gib_per_device: limits.Amount = 60.0
+    device_memory_gib: Auto[limits.Amount] = None
+    device_peak_tflops: Maybe[limits.Amount] = None
     cpu_masks: list[str] = Field(default=[])
 
-    billed_gpu_hours_per_device_hour: Positive = 1.0
-    billed_gib_per_core: Maybe[Positive] = None
+    billed_gpu_hours_per_device_hour: limits.Amount = 1.0
+    billed_gib_per_core: Maybe[limits.Amount] = None
 
     python: Maybe[str] = None
     container: Maybe[str] = None
@@ -65,9 +66,9 @@ class Site(Strict):
 
     check_space: Switch = True
     prove_first: Switch = True
-    retries_without_progress: Whole = 3
-    startup_timeout_seconds: Positive = 1_800.0
-    hang_timeout_seconds: Positive = 600.0
+    retries_without_progress: limits.TallyOrZero = 3
+    startup_timeout_seconds: limits.Amount = 1_800.0
+    hang_timeout_seconds: limits.Amount = 600.0
 
     @property
     def software(self) -> dict[str, Any]:

@@ -1,20 +1,28 @@
 """This module reads and checks `languages.tsv`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from manyt5.files.errors import Problems, UserError, suggestion
+from manyt5.files.errors import Problems, UserError
 from manyt5.files.table_cells import column_name, read_cells
 from manyt5.files.validation import checked
-from manyt5.files.values import Count, Listed, Switch
+from manyt5.files.values import Listed, Switch
+from manyt5.settings import limits
+from manyt5.settings.config import CONFIG_FILE, TOP_LEVEL_KEYS
 from manyt5.settings.names import language_code
 from manyt5.settings.training import Defaults
 
 TABLE_FILE = Path("languages.tsv")
+# Other tools have these names for our settings.
+_OTHER_NAMES = {"lr": "learning_rate", "batch_size": "sequences_per_step"}
+# These are ordinary headings, although they are spelled much like a setting.
+_NO_SLIPS = ("note", "notes", "code", "codes")
 
 
 class _Columns(Defaults):
@@ -23,7 +31,7 @@ class _Columns(Defaults):
     monolingual: Switch = True
     mixtures: Listed[str] = Field(default=[])
     corpus: str | None = None
-    characters: Count | None = None
+    characters: limits.TextSize | None = None
 
 
 @dataclass(frozen=True)
@@ -38,16 +46,25 @@ class Row:
     settings: Mapping[str, Any]
 
 
-def read_table(path: Path, problems: Problems) -> list[Row]:
-    """Gives the rows that have no fault, and adds the others' faults to `problems`."""
+def read_table(path: Path, problems: Problems, warnings: list[str] | None = None) -> list[Row]:
+    """Gives the rows that have no fault, and adds the others' faults to `problems`.
+
+    A note on the columns that are ignored goes to `warnings`.
+    """
     (header_line, header), *body = read_cells(path, "language", _Columns.model_fields)
     columns = [column_name(cell) for cell in header]
+    ignored = []
     for index, column in enumerate(columns):
         if column and column not in _Columns.model_fields:
-            advice = suggestion(column, _Columns.model_fields)
-            problems.add(f"{path} line {header_line}: unknown column {header[index]!r}; {advice}")
+            if advice := _advice_for_near_miss(column):
+                cause = f"unknown column {header[index]!r}; {advice}"
+                problems.add(f"{path} line {header_line}: {cause}")
+            else:
+                ignored.append(repr(header[index]))
         elif column and column in columns[:index]:
             problems.add(f"{path} line {header_line}: the column {column!r} stands twice; keep one")
+    if ignored and warnings is not None:
+        warnings.append(f"{path}: ignoring the columns that name no setting: {', '.join(ignored)}")
     rows = []
     first_lines: dict[str, int] = {}
     for line, cells in body:
@@ -57,19 +74,41 @@ def read_table(path: Path, problems: Problems) -> list[Row]:
             if first_line != line:
                 raise UserError(f"{row.place}: also on line {first_line}; keep one of the rows")
             rows.append(row)
-    if not body:
-        problems.add(f"{path} has a header and no rows; add a row for each language")
     return rows
 
 
+def _advice_for_near_miss(column: str) -> str | None:
+    """Gives advice if an unknown column was probably meant as a setting, and else None."""
+    # A campaign's Snakefile imports this module while the user's scripts can still hide Python's.
+    import difflib
+
+    if column in _NO_SLIPS:
+        return None
+    words = "_".join(re.findall(r"[^\W_]+", column))
+    meant = [
+        *difflib.get_close_matches(words, _Columns.model_fields, n=1, cutoff=0.75),
+        *([_OTHER_NAMES[words]] if words in _OTHER_NAMES else []),
+        # A setting's name may have lost its end, as in `warmup`, or gained words: `max_steps`.
+        *(name for name in Defaults.model_fields if name.startswith(f"{words}_")),
+        *(name for name in Defaults.model_fields if f"_{name}_" in f"_{words}_"),
+    ]
+    if meant:
+        return f"did you mean {meant[0]!r}? If it is no setting, give it a name such as Remarks"
+    if words in TOP_LEVEL_KEYS:
+        return f"it belongs in {CONFIG_FILE}. If it is no setting, give it a name such as Remarks"
+    return None
+
+
 def _read_row(place: str, columns: list[str], cells: list[str]) -> Row:
-    filled = [(column, cell) for column, cell in zip(columns, cells, strict=True) if cell]
+    filled = [(column, cell) for column, cell in zip_longest(columns, cells, fillvalue="") if cell]
     if stray := [cell for column, cell in filled if not column]:
         raise UserError(
             f"{place}: the cell {stray[0]!r} stands under no column; name its column, or put "
             "quotes around a cell that holds the separator"
         )
     known = {column: cell for column, cell in filled if column in _Columns.model_fields}
+    if column_name(known.get("language", "")) == "language":
+        raise UserError(f"{place}: this is a second header; start the other one with #")
     given = checked(_Columns, known, lambda _: place)
     return Row(
         place=f"{place} ({given['language']})",

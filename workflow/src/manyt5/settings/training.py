@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from manyt5.files.validation import validated
 from manyt5.files.values import (
     Auto,
-    Count,
     Keyword,
     Listed,
     Maybe,
@@ -22,6 +22,7 @@ from manyt5.recipe.objectives import Objectives, PrefixLengths
 from manyt5.recipe.schedule import Schedule
 from manyt5.recipe.shapes import NAMED_SHAPES
 from manyt5.recipe.spans import span_lengths
+from manyt5.settings import limits
 from manyt5.settings.model_values import (
     Density,
     Objective,
@@ -48,35 +49,35 @@ def _safe_under_zero(name: Any) -> Any:
 class TextSettings(Strict):
     """These settings shape a language's shards. No model has a say in them."""
 
-    sample_characters: Count = 500 * 10**9
+    sample_characters: limits.TextSize = 500 * 10**9
     text_field: str = "text"
-    quality_bins: Listed[Whole] = Field(default=[])
+    quality_bins: Listed[limits.TallyOrZero] = Field(default=[])
     validation_share: Annotated[Positive, Field(le=0.5)] = 0.01
-    validation_characters: Count = 5 * 10**6
-    max_record_mb: Positive = 16.0
+    validation_characters: limits.TextSize = 5 * 10**6
+    max_record_mb: limits.Amount = 16.0
     max_malformed_share: Annotated[Real, Field(le=1)] = 0.01
 
 
 class UpdateSettings(Strict):
     """These settings say how batches become updates, in pre-training and in fine-tuning."""
 
-    input_length: Annotated[Count, Field(ge=8)] = 512
-    sequences_per_step: Maybe[Count] = 5_760
-    tokens_per_step: Maybe[Count] = None
-    steps: Maybe[Count] = 31_250
-    epochs: Maybe[Positive] = None
+    input_length: Annotated[limits.Length, Field(ge=8)] = 512
+    sequences_per_step: Maybe[limits.Sequences] = 5_760
+    tokens_per_step: Maybe[limits.StepTokens] = None
+    steps: Maybe[limits.Steps] = 31_250
+    epochs: Maybe[limits.Amount] = None
     optimiser: Annotated[Literal["adamw", "muon"], Keyword, BeforeValidator(_safe_under_zero)] = (
         "adamw"
     )
-    learning_rate: Positive = 0.04
+    learning_rate: limits.Factor = 0.04
     schedule: Annotated[Schedule, Keyword] = "cosine"
-    warmup_steps: Auto[Whole] = None
+    warmup_steps: Auto[limits.TallyOrZero] = None
     adam_beta1: Annotated[Real, Field(lt=1)] = 0.8
     adam_beta2: Annotated[Real, Field(lt=1)] = 0.995
     # A large batch's mean gradient on the embedding can be as small as the usual 1e-8.
-    adam_epsilon: Positive = 1e-12
-    weight_decay: Real = 0.0
-    gradient_clip: Real = 1.0
+    adam_epsilon: limits.Factor = 1e-12
+    weight_decay: limits.FactorOrZero = 0.0
+    gradient_clip: limits.AmountOrZero = 1.0
     precision: Auto[Annotated[Precision, Keyword]] = None
 
     @property
@@ -98,16 +99,16 @@ class RecipeSettings(UpdateSettings):
 
     model: ShapeValue = NAMED_SHAPES["base"]
     init_from: Maybe[str] = None
-    vocab_size: Count = 32_768
+    vocab_size: limits.Pieces = 32_768
     tokenizer: Maybe[str] = None
-    tokenizer_sample_characters: Count = 200 * 10**6
+    tokenizer_sample_characters: limits.TextSize = 200 * 10**6
     sampling: SamplingValue = Sampling(alpha=0.3)
     objective: ObjectiveValue = Field(default=[Objective()])
     noise_density: Density = 0.15
     mean_span_length: SpanLength = 3.0
-    train_tokens: Maybe[Count] = None
-    max_epochs: Maybe[Positive] = None
-    z_loss: Real = 1e-4
+    train_tokens: Maybe[limits.TextSize] = None
+    max_epochs: Maybe[limits.Amount] = None
+    z_loss: limits.FactorOrZero = 1e-4
 
     @property
     def given_tokenizer(self) -> str | None:
@@ -136,23 +137,23 @@ class RecipeSettings(UpdateSettings):
 class ExecutionSettings(Strict):
     """These settings say how a training is carried out. They may change at any time."""
 
-    nodes: Count = 1
-    sequences_per_device: Auto[Count] = None
+    nodes: limits.Units = 1
+    sequences_per_device: Auto[limits.Sequences] = None
     zero_stage: Auto[Annotated[Whole, Field(ge=1, le=3)]] = None
     offload: Auto[Switch] = None
     activation_checkpointing: Auto[Switch] = None
-    tensor_parallel: Count = 1
+    tensor_parallel: limits.Units = 1
     compile: Auto[Switch] = None
     attention: Auto[Annotated[Attention, Keyword]] = None
     deepspeed: Maybe[str] = None
-    log_every_steps: Count = 10
-    validate_every_steps: Count = 1_000
-    validation_sequences: Count = 2_048
-    checkpoint_every_steps: Maybe[Count] = None
-    checkpoint_every_minutes: Maybe[Positive] = 30.0
-    keep_checkpoints: Annotated[Count, Field(ge=2)] = 3
-    milestone_steps: Listed[Count] = Field(default=[])
-    tokens_per_second_per_device: Maybe[Positive] = None
+    log_every_steps: limits.Steps = 10
+    validate_every_steps: limits.Steps = 1_000
+    validation_sequences: limits.Tally = 2_048
+    checkpoint_every_steps: Maybe[limits.Steps] = None
+    checkpoint_every_minutes: Maybe[limits.Amount] = 30.0
+    keep_checkpoints: Annotated[limits.Tally, Field(ge=2)] = 3
+    milestone_steps: Listed[limits.Steps] = Field(default=[])
+    tokens_per_second_per_device: Maybe[limits.Amount] = None
 
 
 class TrainingSettings(UpdateSettings, ExecutionSettings):
@@ -165,7 +166,7 @@ class TrainingSettings(UpdateSettings, ExecutionSettings):
 
 
 class ModelSettings(RecipeSettings, TrainingSettings):
-    extend_to_steps: Maybe[Count] = None
+    extend_to_steps: Maybe[limits.Steps] = None
 
 
 class Defaults(ModelSettings, TextSettings):
@@ -191,4 +192,6 @@ def merge_settings(kind: type[_Settings], *layers: Mapping[str, Any]) -> _Settin
     merged = dict(kind())
     for layer in layers:
         merged = overlay(merged, layer)
-    return kind.model_validate({key: merged[key] for key in kind.model_fields})
+    # A value that follows from others, such as a DeepSpeed file's batch, may still pass a limit.
+    values = {key: merged[key] for key in kind.model_fields}
+    return validated(kind, values, lambda _: "with all its settings together")
