@@ -6,7 +6,7 @@ import re
 from manyt5 import __version__
 from manyt5.campaign.runs import raw_tokens_per_step
 from manyt5.evaluation.markdown import as_text, table
-from manyt5.results.history import read_metrics, series
+from manyt5.results.history import series, stream_metrics
 from manyt5.results.trainings import FinetuneRecord, PretrainingRecord, TrainingRecord
 from manyt5.settings.finetuning import TuningSettings
 from manyt5.settings.training import RecipeSettings, UpdateSettings, merge_settings
@@ -137,7 +137,7 @@ def _training_section(
         "Optimiser": f"{settings.optimiser} at {rate} of {settings.learning_rate:g}, on the "
         f"{settings.schedule} schedule, in {run.precision}",
     }
-    losses = dict(series(read_metrics(spec.results.train(spec.model)), "validation_loss"))
+    losses = dict(series(stream_metrics(spec.results.train(spec.model)), "validation_loss"))
     if step in losses:
         facts["Validation loss"] = f"{losses[step]:.3f} nats per target token"
     if training.manifest:

@@ -18,7 +18,7 @@ from manyt5.finetuning.generation import answers_to
 from manyt5.finetuning.preparation import MOST_PADDING, PreparedExamples, ReadPairs, prepare
 from manyt5.finetuning.stock_model import StockModel, load_stock, load_tokenizer, set_weights
 from manyt5.results.checkpoint_folders import CheckpointFolders
-from manyt5.results.history import overfitting_warning, read_metrics
+from manyt5.results.history import Losses, stream_metrics
 from manyt5.results.records import Outcome, finish_started
 from manyt5.results.trainings import FinetuneManifest, FinetuneState
 from manyt5.stages.tuning_stage import TuningSpec
@@ -130,5 +130,5 @@ def _finish(
     records = (dict(zip(("input", "target", "answer"), row, strict=True)) for row in rows)
     lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     write_atomically(folder / "answers.jsonl", "".join(lines).encode())
-    warnings = [*warnings, *filter(None, [overfitting_warning(read_metrics(folder))])]
+    warnings = [*warnings, *filter(None, [Losses(stream_metrics(folder)).overfitting_warning()])]
     finish_started(folder, Outcome("", manifest, warnings=warnings))

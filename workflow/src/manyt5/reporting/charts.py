@@ -1,8 +1,10 @@
 """This module works out the geometry of the report's small line charts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
+
+from manyt5.results.history import Column
 
 Point = tuple[float, float]
 WIDTH, HEIGHT = 240, 100
@@ -17,16 +19,14 @@ class Chart:
     highest: float
 
 
-def _thinned(points: Sequence[Point]) -> list[Point]:
-    size = -(-len(points) // _MAX_POINTS)
-    groups = (points[start : start + size] for start in range(0, len(points), size))
-    return [(fmean(x for x, _ in group), fmean(y for _, y in group)) for group in groups]
+def _thinned(column: Column) -> list[Point]:
+    size = -(-len(column.steps) // _MAX_POINTS)
+    groups = (slice(start, start + size) for start in range(0, len(column.steps), size))
+    return [(fmean(column.steps[group]), fmean(column.values[group])) for group in groups]
 
 
-def line_chart(
-    series: Mapping[str, Sequence[Point]], steps: int, from_zero: bool = False
-) -> Chart | None:
-    thinned = {name: _thinned(points) for name, points in series.items() if points}
+def line_chart(series: Mapping[str, Column], steps: int, from_zero: bool = False) -> Chart | None:
+    thinned = {name: _thinned(column) for name, column in series.items() if column.steps}
     points = [point for line in thinned.values() for point in line]
     if not points:
         return None

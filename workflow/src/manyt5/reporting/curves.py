@@ -1,12 +1,12 @@
 """The report reads its curves and their summaries from a training's metrics."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
 from manyt5.reporting.charts import Chart, line_chart
-from manyt5.results.history import overfits_after, series
+from manyt5.results.history import Column, Losses
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,18 @@ class Curves:
     share_of_peak: float | None
 
 
-def read_curves(rows: Sequence[Mapping[str, Any]], steps: int) -> Curves:
-    training, validation = series(rows, "loss"), series(rows, "validation_loss")
-    shares = [share for _, share in series(rows, "share_of_peak")]
+def read_curves(rows: Iterable[Mapping[str, Any]], steps: int) -> Curves:
+    """Goes through the rows once, and keeps only the numbers that the report shows."""
+    losses, speeds, shares = Losses(), Column("tokens_per_second"), Column("share_of_peak")
+    for row in rows:
+        losses.add(row)
+        speeds.add(row)
+        shares.add(row)
+    validation = losses.validation
     return Curves(
-        losses=line_chart({"training": training, "validation": validation}, steps),
-        speeds=line_chart({"speed": series(rows, "tokens_per_second")}, steps, from_zero=True),
-        validation_loss=validation[-1][1] if validation else None,
-        overfits_after_step=overfits_after(rows),
-        share_of_peak=median(shares) if shares else None,
+        losses=line_chart({"training": losses.training, "validation": validation}, steps),
+        speeds=line_chart({"speed": speeds}, steps, from_zero=True),
+        validation_loss=validation.values[-1] if validation.values else None,
+        overfits_after_step=losses.overfits_after(),
+        share_of_peak=median(shares.values) if shares.values else None,
     )

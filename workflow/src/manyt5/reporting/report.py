@@ -14,7 +14,7 @@ from manyt5.reporting.curves import read_curves
 from manyt5.reporting.plan import make_plan
 from manyt5.reporting.status import model_statuses
 from manyt5.reporting.tables import tsv_text
-from manyt5.results.history import read_metrics
+from manyt5.results.history import stream_metrics
 from manyt5.results.records import fingerprint
 from manyt5.results.scores import Score, read_scores
 from manyt5.stages.evaluate import EvaluateStage
@@ -49,7 +49,7 @@ def write_report(graph: Graph, activity: Activity) -> Path:
             {
                 "plan": entry,
                 "status": status,
-                "curves": read_curves(read_metrics(folder), status.steps),
+                "curves": read_curves(stream_metrics(folder), status.steps),
                 "tokenizer": graph.models[name].tokenizer.manifest
                 if name in graph.models
                 else None,

@@ -1,7 +1,10 @@
 """A training's history is what it has logged: its metrics and its attempts."""
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -46,45 +49,80 @@ def write_attempts(train_folder: Path, attempts: list[Attempt]) -> None:
     write_json(train_folder / _ATTEMPTS, {"attempts": [each.model_dump() for each in attempts]})
 
 
-def read_metrics(train_folder: Path, last_bytes: int | None = None) -> list[dict[str, Any]]:
-    """Gives the logged rows, without a line that a kill or the start of `last_bytes` has cut."""
+def parse_row(line: bytes) -> dict[str, Any] | None:
+    """Gives the row on a line of the metrics, or None if the line is cut or damaged."""
     try:
-        with (train_folder / METRICS).open("rb") as file:
-            file.seek(max(0, file.seek(0, 2) - last_bytes) if last_bytes else 0)
-            lines = file.read().splitlines()
+        row = json.loads(line)
+    except ValueError:
+        return None
+    return row if isinstance(row, dict) and "step" in row else None
+
+
+def stream_metrics(train_folder: Path, last_bytes: int | None = None) -> Iterator[dict[str, Any]]:
+    """Yields the logged rows, without a line that a kill or the start of `last_bytes` has cut."""
+    try:
+        file = (train_folder / METRICS).open("rb")
     except FileNotFoundError:
-        return []
-    rows = []
-    for line in lines:
-        try:
-            rows.append(json.loads(line))
-        except ValueError:
-            continue
-    return [row for row in rows if isinstance(row, dict) and "step" in row]
+        return
+    with file:
+        file.seek(max(0, file.seek(0, 2) - last_bytes) if last_bytes else 0)
+        yield from filter(None, map(parse_row, file))
 
 
-def series(rows: Sequence[Mapping[str, Any]], key: str) -> list[tuple[int, float]]:
+def read_metrics(train_folder: Path, last_bytes: int | None = None) -> list[dict[str, Any]]:
+    """Gives the rows of `stream_metrics` as a list, which takes over a kilobyte for each."""
+    return list(stream_metrics(train_folder, last_bytes))
+
+
+def series(rows: Iterable[Mapping[str, Any]], key: str) -> list[tuple[int, float]]:
     """Gives the step and value of each row that has a value for `key`."""
     return [(row["step"], row[key]) for row in rows if row.get(key) is not None]
 
 
-def overfits_after(rows: Sequence[Mapping[str, Any]]) -> int | None:
-    """Gives the best step, if the validation loss has risen since while the training loss fell."""
-    training, validation = series(rows, "loss"), series(rows, "validation_loss")
-    if not validation:
-        return None
-    best_step, best_loss = min(validation, key=lambda point: point[1])
-    before = [loss for step, loss in training if step <= best_step][-10:]
-    after = [loss for step, loss in training if step > best_step][-10:]
-    has_risen = validation[-1][1] > best_loss * (1 + _OVERFITTING_RISE)
-    is_still_fitting = before and after and fmean(after) < fmean(before)
-    return best_step if has_risen and is_still_fitting else None
+class Column:
+    """A column collects one key's values with their steps, in 16 bytes for each."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self.steps, self.values = array("q"), array("d")
+
+    def add(self, row: Mapping[str, Any]) -> bool:
+        """Takes the row's value, or gives False if it has none."""
+        if (value := row.get(self._key)) is None:
+            return False
+        self.steps.append(int(row["step"]))
+        self.values.append(value)
+        return True
 
 
-def overfitting_warning(rows: Sequence[Mapping[str, Any]]) -> str | None:
-    if (step := overfits_after(rows)) is None:
-        return None
-    return (
-        f"overfitting: since step {step:,} the validation loss has risen while the training loss "
-        "has fallen"
-    )
+class Losses:
+    """This class follows a run's training and validation losses, one row at a time."""
+
+    def __init__(self, rows: Iterable[Mapping[str, Any]] = ()) -> None:
+        self.training, self.validation = Column("loss"), Column("validation_loss")
+        self._best_step, self._best_loss = 0, math.inf
+        for row in rows:
+            self.add(row)
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        self.training.add(row)
+        if self.validation.add(row) and row["validation_loss"] < self._best_loss:
+            self._best_step, self._best_loss = row["step"], row["validation_loss"]
+
+    def overfits_after(self) -> int | None:
+        """Gives the best step, if the validation loss has risen since as the training loss fell."""
+        training, validation = self.training.values, self.validation.values
+        if not validation or validation[-1] <= self._best_loss * (1 + _OVERFITTING_RISE):
+            return None
+        split = bisect_right(self.training.steps, self._best_step)
+        before = training[max(0, split - 10) : split]
+        after = training[max(split, len(training) - 10) :]
+        return self._best_step if before and after and fmean(after) < fmean(before) else None
+
+    def overfitting_warning(self) -> str | None:
+        if (step := self.overfits_after()) is None:
+            return None
+        return (
+            f"overfitting: since step {step:,} the validation loss has risen while the training "
+            "loss has fallen"
+        )

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from manyt5.results.checkpoint_folders import CheckpointFolders
-from manyt5.results.history import Attempt, read_attempts, read_metrics
+from manyt5.results.history import Attempt, read_attempts, stream_metrics
 from manyt5.results.trainings import Run, TrainingManifest
 from manyt5.training.checkpoints import Checkpoints
 from manyt5.training.context import RankContext, TrainingSetup
@@ -97,7 +97,7 @@ def open_log(
 
 def _manifest(folder: Path, run: Run, parameters: int, input_tokens: int) -> TrainingManifest:
     final = {}
-    for row in read_metrics(folder):
+    for row in stream_metrics(folder):
         if row["step"] == run.steps:
             final.update(row)
     attempts = read_attempts(folder)

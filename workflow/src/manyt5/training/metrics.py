@@ -9,21 +9,41 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from manyt5.files.storage import write_atomically
-from manyt5.results.history import read_metrics
+from manyt5.results.history import Losses, parse_row
 from manyt5.results.paths import METRICS
 
 
 class MetricsWriter:
+    """The writer reads the file once, as it opens it, and keeps `losses` current from then on."""
+
     def __init__(self, train_folder: Path, resumed_step: int) -> None:
-        # Steps after the checkpoint are about to be taken again.
-        kept = [row for row in read_metrics(train_folder) if row["step"] <= resumed_step]
-        write_atomically(train_folder / METRICS, b"".join(map(_line, kept)))
+        self.losses = Losses()
+        train_folder.mkdir(parents=True, exist_ok=True)
+        self._keep_rows_until(train_folder / METRICS, resumed_step)
         self._file = (train_folder / METRICS).open("ab", buffering=0)
         self._events = SummaryWriter(train_folder / "tensorboard", purge_step=resumed_step + 1)
 
+    def _keep_rows_until(self, path: Path, step: int) -> None:
+        """Cuts off the later steps, which are about to be taken again, and any unfinished line."""
+        with path.open("a+b") as file:
+            position = end = file.seek(0)
+            last_kept = b"\n"
+            for line in file:
+                position += len(line)
+                if (row := parse_row(line)) is None:
+                    continue
+                if row["step"] > step:
+                    break
+                self.losses.add(row)
+                end, last_kept = position, line
+            file.truncate(end)
+            if not last_kept.endswith(b"\n"):
+                file.write(b"\n")
+
     def write(self, step: int, values: Mapping[str, Any]) -> None:
-        self._file.write(_line({"step": step, **values}))
+        row = _without_non_finite({"step": step, **values})
+        self._file.write(json.dumps(row).encode() + b"\n")
+        self.losses.add(row)
         for tag, value in _scalars(values):
             self._events.add_scalar(tag, value, step)
 
@@ -34,10 +54,6 @@ class MetricsWriter:
     def close(self) -> None:
         self._file.close()
         self._events.close()
-
-
-def _line(row: Mapping[str, Any]) -> bytes:
-    return json.dumps(_without_non_finite(row)).encode() + b"\n"
 
 
 def _without_non_finite(value: Any) -> Any:

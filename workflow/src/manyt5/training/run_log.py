@@ -8,13 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from manyt5.files.progress import duration_text
-from manyt5.results.history import (
-    Attempt,
-    overfitting_warning,
-    read_attempts,
-    read_metrics,
-    write_attempts,
-)
+from manyt5.results.history import Attempt, read_attempts, write_attempts
 from manyt5.training.context import RankContext
 from manyt5.training.feeding import TrainingData
 from manyt5.training.metrics import MetricsWriter
@@ -43,6 +37,7 @@ class RunLog:
         self._peak_tflops = peak_tflops
         self._has_warned_of_overfitting = False
         self._metrics = MetricsWriter(folder, attempt.last_step)
+        self.losses = self._metrics.losses
         self._attempt, self._attempts = attempt, [*read_attempts(folder), attempt]
         self._recent_speeds: deque[float] = deque(maxlen=50)
         self._timed_since = time.monotonic()
@@ -78,9 +73,7 @@ class RunLog:
     def validation(self, step: int, scores: Mapping[str, Any]) -> None:
         self._metrics.write(step, scores)
         self.say(f"step {step:,}, validation loss {scores['validation_loss']:.3f}")
-        if not self._has_warned_of_overfitting and (
-            warning := overfitting_warning(read_metrics(self._folder))
-        ):
+        if not self._has_warned_of_overfitting and (warning := self.losses.overfitting_warning()):
             self._has_warned_of_overfitting = True
             self.say(f"warning: {warning}")
 

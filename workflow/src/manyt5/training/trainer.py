@@ -11,7 +11,7 @@ from manyt5.campaign.hardware import GIB
 from manyt5.data.hashing import key_of
 from manyt5.files.errors import UserError
 from manyt5.recipe.schedule import rate_share
-from manyt5.results.history import read_metrics, series
+from manyt5.results.history import Losses
 from manyt5.results.trainings import Run
 from manyt5.settings.training import TrainingSettings
 from manyt5.training.checkpoints import Checkpoints
@@ -94,10 +94,8 @@ class Trainer:
     def _recall_validations(self) -> None:
         saved = self.ranks.on_first(self.checkpoints.folders.validation_losses)
         self._best_saved_loss = min(saved.values(), default=math.inf)
-        logged = self.ranks.on_first(
-            lambda: series(read_metrics(self.checkpoints.folders.train_folder), "validation_loss")
-        )
-        self._validation_losses = [loss for _, loss in logged]
+        logged = self.log.losses if self.log else Losses()
+        self._validation_losses = self.ranks.on_first(logged.validation.values.tolist)
 
     def _agree(self, step: int) -> tuple[bool, bool]:
         """Tells whether to stop and whether a checkpoint is overdue, the same on every rank."""
