@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from manyt5.cli.retrain import retrain
 from manyt5.files.errors import UserError
 from manyt5.results.trainings import read_training
 from manyt5.stages.graph import Graph
+from manyt5.stages.tokenizer import TokenizerSpec
 from manyt5.training.start import start_pretraining
 from manyt5.worker.cpu_job import run_cpu_stage
 from support import text
@@ -29,7 +31,8 @@ def start_training(campaign, spec=None):
 
 
 @pytest.fixture
-def started(campaign):
+def started(campaign, monkeypatch):
+    monkeypatch.chdir(campaign.folder)
     start_training(campaign.languages(MODEL).run_stages())
     return campaign
 
@@ -51,10 +54,45 @@ def test_a_change_to_the_recipe_is_named(started, edit, named):
         started.configure(**edit).pending()
 
 
-def test_a_file_added_to_the_corpus_is_named(started):
+def test_a_started_model_keeps_its_text_when_a_file_is_added_to_the_corpus(started):
+    shards = started.manifest(f"text/{MODEL}")
     text.write(started.corpus(MODEL) / "new.txt", b"more text")
-    with pytest.raises(UserError, match=rf"corpus file new\.txt of {MODEL} was added"):
-        started.pending()
+    assert started.pending() == ONLY_TRAINING
+    (warning,) = graph(started).warnings
+    assert f"{MODEL} keeps the text that a training began with, although new.txt was" in warning
+
+    shutil.rmtree(started.results / "text")
+    shutil.rmtree(started.results / "models" / MODEL / "tokens")
+    assert started.run_stages().manifest(f"text/{MODEL}") == shards
+    retrain(started.load().results, MODEL)
+    assert started.run_stages().manifest(f"text/{MODEL}")["documents_read"] == 201
+
+
+def test_text_that_cannot_be_made_again_blocks_only_its_own_model(started):
+    changed = started.corpus(MODEL) / "5_1.jsonl.zst"
+    changed.write_bytes(changed.read_bytes() * 2)
+    assert started.pending() == ONLY_TRAINING
+    shutil.rmtree(started.results / "text")
+    shutil.rmtree(started.results / "models" / MODEL / "tokens")
+    now = graph(started.languages(MODEL, "fao_Latn"))
+    (problem,) = now.problems
+    assert "has lost or changed 1 files that a training began with, such as 5_1" in problem
+    assert {stage.spec.label.partition(".")[0] for stage in now.unfinished} == {"fao_Latn"}
+
+
+def test_a_result_comes_back_when_its_replacement_fails_and_the_change_is_undone(
+    campaign, monkeypatch
+):
+    folder = f"models/{MODEL}/tokenizer"
+    before = campaign.languages(MODEL).run_stages("shard", "tokenizer").file_states(folder)
+
+    def fail(*_):
+        raise UserError("the node is gone")
+
+    monkeypatch.setattr(TokenizerSpec, "load_work", lambda _: fail)
+    with pytest.raises(UserError, match="node is gone"):
+        campaign.configure(vocab_size=500).run_stages("tokenizer")
+    assert campaign.configure(vocab_size=600).run_stages("tokenizer").file_states(folder) == before
 
 
 def test_layout_cadence_site_and_location_are_free_to_change(started):

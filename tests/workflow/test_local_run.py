@@ -93,13 +93,17 @@ def test_a_purge_under_a_finished_model_needs_no_work(moved):
     assert moved.pending() == []
 
 
-def test_a_changed_setting_stops_the_run_and_is_named(moved):
-    before = moved.file_states()
-    output = moved.configure(learning_rate=0.5).run(succeeds=False)
-    assert "learning_rate changed from" in output
-    assert f"manyt5 retrain {MODEL}" in output
+def test_a_changed_setting_is_named_and_stops_only_the_targets_that_need_its_model(moved):
+    before = moved.file_states(f"models/{MODEL}")
+    moved.configure(learning_rate=0.5).languages(MODEL, "fao_Latn")
+    output = moved.run("tokens", moved.results / "models" / MODEL / "hf", succeeds=False)
+    summary = output.rpartition(f"manyt5: {MODEL} has finished training")[2]
+    assert "learning_rate changed from" in summary
+    assert f"manyt5 retrain {MODEL}" in summary
     assert "Traceback" not in output
-    assert moved.file_states() == before
+    assert moved.manifest("models/fao_Latn/tokens/fao_Latn")["tokens_train"] > 0
+    assert moved.file_states(f"models/{MODEL}") == before
+    assert NOTHING in moved.run(moved.results / "models/fao_Latn/tokenizer")
 
 
 def test_a_cheap_stage_redoes_itself_when_its_setting_changes(campaign):
@@ -136,9 +140,9 @@ def test_nine_real_languages_reach_their_exports(campaign, real_corpus):
         assert losses[20] < losses[1] - 1
 
 
-def test_a_model_whose_training_is_purged_is_not_retrained_for_a_changed_export(moved):
+def test_a_model_whose_training_and_record_are_purged_is_not_retrained(moved):
     shutil.rmtree(moved.results / "models" / MODEL / "train")
-    (moved.results / "models" / MODEL / "hf/config.json").write_text("{}")
+    (moved.results / "models" / MODEL / "hf/record.json").unlink()
     before = moved.file_states("models")
     assert f"manyt5 retrain {MODEL}" in moved.run(succeeds=False)
     assert moved.file_states("models") == before

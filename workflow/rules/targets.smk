@@ -18,3 +18,16 @@ for target, outputs in TARGETS.paths.items():
             target
         input:
             pending=outputs,
+
+
+rule refused:
+    """Fail in the place of stages that cannot run, so that all the others still do."""
+    output:
+        never_made=RESULTS.control / "refused/{obstacle}",
+    log:
+        RESULTS.latest_log("refused", "{obstacle}"),
+    localrule: True
+    params:
+        command=RULES.refusal,
+    shell:
+        "{params.command}"

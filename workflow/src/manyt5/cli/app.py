@@ -115,14 +115,14 @@ def status(
 ) -> None:
     """Show where each model stands."""
     from manyt5.cli.watch import watch
-    from manyt5.reporting.status import baseline_statuses, model_statuses, status_table
+    from manyt5.reporting.status import all_statuses, status_table
     from manyt5.workflow.observation import observe
 
     def status_text() -> str:
         graph = _graph(profile, config_files)
         activity = observe(graph.campaign.results)
-        statuses = model_statuses(graph, activity) + baseline_statuses(graph, activity)
-        warnings = graph.changes_under_trainings()
+        statuses = all_statuses(graph, activity)
+        warnings = [*graph.problems, *graph.warnings]
         if not as_json:
             lines = (f"\nwarning: {warning}" for warning in warnings)
             return status_table(statuses, activity.slurm_error) + "".join(lines)
@@ -155,7 +155,6 @@ def doctor(profile: Profile = None, config_files: ConfigFiles = None) -> None:
     from manyt5.cli.doctor import doctor
 
     graph = _graph(profile, config_files)
-    graph.refuse_changes_under_trainings()
     raise typer.Exit(0 if doctor(graph, config_files or []) else 1)
 
 
@@ -187,8 +186,11 @@ def submit(
     from manyt5.workflow.preflight import account_problems, problems_before_running
 
     graph = _graph(profile, config_files)
-    graph.refuse_changes_under_trainings()
     campaign = graph.campaign
+    if graph.problems and not graph.unfinished:
+        raise UserError(*graph.problems)
+    for warning in [*graph.warnings, *graph.problems]:
+        print(f"manyt5: warning: {warning}", file=sys.stderr)
     if arguments:
         # They may narrow the run down; the controller checks that for itself.
         problems = list(account_problems(campaign.config.site))

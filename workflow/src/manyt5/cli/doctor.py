@@ -31,6 +31,8 @@ def doctor(graph: Graph, config_files: Sequence[Path]) -> bool:
     for heading in sorted({kind.input_heading for kind in STAGES}):
         own = [stage for stage in stages if stage.input_heading == heading]
         checks[heading] = partial(preflight.input_problems, own)
+    if graph.problems:
+        checks["started trainings and their scores"] = lambda: graph.problems
     checks["space"] = lambda: preflight.space_problems(stages, graph.campaign)
     is_healthy = True
     for name, check in checks.items():

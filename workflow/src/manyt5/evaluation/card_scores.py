@@ -20,10 +20,15 @@ def put_scores_in_card(card: Path, scores: Sequence[Score]) -> None:
     parts = [part for task, title in titles.items() for part in _task_parts(task, title, scores)]
     if not card.exists() or not parts:
         return
-    before, _, rest = card.read_text("utf-8").partition(_BEGIN)
+    # The user may have saved the card in another encoding, or have cut one of the marks.
+    text = card.read_bytes().decode(errors="surrogateescape")
+    head, end, after = text.rpartition(_END)
+    before, begin, _ = head.rpartition(_BEGIN)
+    if not (begin and end):
+        before, after = text, "\n"
     section = "\n\n".join([before.rstrip(), _BEGIN, "## Scores", *parts, _END])
     folder_times = card.parent.stat()
-    write_atomically(card, (section + (rest.partition(_END)[2] or "\n")).encode())
+    write_atomically(card, (section + after).encode(errors="surrogateescape"))
     # Snakemake would else run a user's rule that reads the model's folder once more.
     with suppress(PermissionError):
         os.utime(card.parent, ns=(folder_times.st_atime_ns, folder_times.st_mtime_ns))

@@ -18,10 +18,12 @@ from manyt5.results.scores import NO_DATA, read_scores
 from manyt5.results.trainings import FinetuneRecord, started_training
 from manyt5.stages.evaluate import EvaluateSpec
 from manyt5.stages.evaluation_task import Scores, evaluation_tasks
+from manyt5.stages.export import refuse_changed_weights
 
 
 def evaluate(spec: EvaluateSpec, cores: int) -> Outcome:
     torch.set_num_threads(cores)
+    refuse_changed_weights(spec.model_folder)
     model = cache(partial(BlankFiller, spec.model_folder))
     scores: dict[str, dict[str, Any]] = {}
     no_data = {task: dict(languages) for task, languages in spec.no_data.items()}

@@ -18,10 +18,12 @@ from manyt5.finetuning.grouping import StepOrder, Widths, even_groups, padding_s
 from manyt5.finetuning.stock_model import load_config, load_tokenizer
 from manyt5.recipe.batching import divisors
 from manyt5.recipe.layout import Layout
+from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.records import Record
 from manyt5.results.trainings import FinetuneRecord, FinetuneState, Run, TokenizedExamples
 from manyt5.settings.finetuning import TuningSettings
 from manyt5.sources.tasks import Pair, Task
+from manyt5.stages.export import refuse_changed_weights
 from manyt5.stages.tuning_stage import TuningSpec
 
 MOST_PADDING = 0.15
@@ -57,6 +59,8 @@ def prepare(spec: TuningSpec, read_pairs: ReadPairs) -> tuple[FinetuneState, Pre
     """Records the state of the fine-tune, after tokenizing its examples if they are not on disk."""
     record, folder = spec.own_record(), spec.folder / "examples"
     settings, hardware = spec.settings, spec.hardware
+    if not CheckpointFolders(spec.folder).steps():
+        refuse_changed_weights(spec.base_folder)
     state = record.state if isinstance(record, FinetuneRecord) else None
     found: TokenizedExamples | None = state
     if found is None or not (folder / _REFERENCES).exists():

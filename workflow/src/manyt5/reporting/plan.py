@@ -72,7 +72,11 @@ def make_plan(graph: Graph) -> dict[str, Any]:
     total: dict[str, Any] = {key: sum(model[key] for model in models) for key in SUMMED}
     total["basis"] = {key: weakest(*(model["basis"][key] for model in models)) for key in SUMMED}
     assumes_speed = any(training.forecast.speed.basis == "assumed" for training in trainings)
-    for_scores = [training for training in graph.trainings if not training.makes_a_model]
+    for_scores = [
+        each
+        for each in graph.trainings
+        if not each.makes_a_model and not graph.obstacles.before(each)
+    ]
     left = pending_cost(graph.unfinished, campaign).billed_gpu_hours
     return {
         "site": campaign.site_name,

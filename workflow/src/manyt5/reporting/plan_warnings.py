@@ -101,7 +101,8 @@ def campaign_warnings(graph: Graph, billed_gpu_hours_left: float) -> Iterator[st
     yield from limit_problems(graph.unfinished)
     if over_budget := budget_problem(billed_gpu_hours_left, graph.campaign):
         yield over_budget
-    yield from graph.changes_under_trainings()
+    yield from graph.problems
+    yield from graph.warnings
     guessed = (s for s in graph.of_kind(ShardStage) if s.text.corpus_characters.basis == "assumed")
     if unknown := [s.spec.language for s in guessed if not s.spec.corpus.files_for("train")]:
         yield (

@@ -3,6 +3,7 @@
 It needs no controller, and does without Slurm if it must.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +11,14 @@ from manyt5.files.progress import duration_text
 from manyt5.reporting.activity import Activity, JobActivity
 from manyt5.reporting.tables import terminal_table
 from manyt5.reporting.units import amount_text, count_text
+from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.failures import CANCELLED_CAUSE, read_failure
 from manyt5.results.history import read_attempts, read_metrics
 from manyt5.stages.graph import Graph
+from manyt5.stages.registry import stage_of_rule
 from manyt5.stages.spec import Spec
 from manyt5.stages.stage import AnyStage, pending_stages
+from manyt5.stages.training_stage import TrainingStage
 
 _METRICS_TAIL_BYTES = 2**16
 _BAD_ENDS = ("FAILED", "GAVE_UP", "EXHAUSTED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "CANCELLED")
@@ -52,6 +56,44 @@ def baseline_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
         ModelStatus(name=name, **_whereabouts(own, own[-1], activity))
         for name, own in stages.items()
     ]
+
+
+def unlisted_statuses(graph: Graph, activity: Activity) -> Iterator[ModelStatus]:
+    """Yields each started training that the table and the config no longer list."""
+    results = graph.campaign.results
+    for name, record in graph.campaign.started.items():
+        if name in graph.campaign.trained_models:
+            continue
+        rule = next((r for r, label in activity.jobs if label == name and _trains(r)), "train")
+        job, log, folder = activity.of(rule, name), results.log(rule, name), results.train(name)
+        steps = record.manifest.steps if record.manifest else record.state.run.steps
+        yield ModelStatus(
+            name=name,
+            stage="unlisted",
+            slurm_job=job.slurm_job,
+            state="COMPLETED"
+            if record.manifest
+            else job.state
+            if job.is_active and job.state
+            else "STOPPED",
+            step=steps if record.manifest else max(CheckpointFolders(folder).steps(), default=0),
+            steps=steps,
+            device_hours_spent=sum(a.devices * a.seconds for a in read_attempts(folder)) / 3600,
+            device_hours_planned=job.planned_device_hours or 0.0,
+            failure=None,
+            hold=job.hold,
+            log=str(log) if log.exists() else None,
+        )
+
+
+def _trains(rule: str) -> bool:
+    kind = stage_of_rule(rule)
+    return kind is not None and issubclass(kind, TrainingStage)
+
+
+def all_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
+    kinds = (model_statuses, baseline_statuses, unlisted_statuses)
+    return [status for statuses in kinds for status in statuses(graph, activity)]
 
 
 def _whereabouts(

@@ -6,6 +6,7 @@ from pathlib import Path
 MANIFEST = "manifest.json"
 RECORD = "record.json"
 TOKENIZER_MODEL = "spiece.model"
+WEIGHTS = "model.safetensors"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 # This file changes whenever a job has saved work that a restart can build on.

@@ -7,17 +7,17 @@ from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.identity_values import identity_values
 from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES
 from manyt5.recipe.shapes import NAMED_SHAPES
-from manyt5.results.records import Identity
+from manyt5.results.records import Identity, fingerprint
 
 
 def forbidden_changes(
     campaign: Campaign, texts: Mapping[str, Identity], trainings: Mapping[str, Identity]
-) -> list[str]:
-    """Gives a message for each started training whose settings or data have changed.
+) -> dict[str, str]:
+    """Gives a message for each started training whose settings or data have changed, by name.
 
     `texts` and `trainings` give the identities that the settings ask for now, by name.
     """
-    problems = []
+    problems = {}
     for name, record in campaign.started.items():
         saved = record.identity
         if name in trainings:
@@ -31,13 +31,30 @@ def forbidden_changes(
         if changes:
             is_longer = changes[0].startswith(("steps ", "train_tokens ", "epochs "))
             can_extend = is_longer and record.texts and saved["schedule"] in EXTENSIBLE_SCHEDULES
-            problems.append(
+            problems[name] = (
                 f"{name} has {'finished' if record.manifest else 'started'} training, and since "
                 f"then {'; '.join(changes[:5])}. Undo that to keep the model, or run "
                 f"`manyt5 retrain {name}` to move it aside and train anew."
                 + (" To train it for longer, set extend_to_steps." if can_extend else "")
             )
     return problems
+
+
+def repeated_trainings(campaign: Campaign, trainings: Mapping[str, Identity]) -> Iterator[str]:
+    """Warns of each model that would be trained just as one was whose row has gone since."""
+    gone = {name: r for name, r in campaign.started.items() if name not in trainings}
+    for name in (name for name in trainings if gone and name not in campaign.started):
+        for old, record in gone.items():
+            if _without_names(record.identity) == _without_names(trainings[name]):
+                yield (
+                    f"{name} would be trained anew, on the same text and with the same settings as "
+                    f"{old}, which has {'finished' if record.manifest else 'started'} and is no "
+                    f"longer listed. If you renamed it, name it {old} again to keep that training"
+                )
+
+
+def _without_names(identity: Identity) -> Identity:
+    return identity | {"text": sorted(map(fingerprint, identity.get("text", {}).values()))}
 
 
 def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[str]:

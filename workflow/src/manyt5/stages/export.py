@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from manyt5.campaign.hardware import GIB
+from manyt5.files.errors import UserError
 from manyt5.forecast.resources import Needs, most_cores
+from manyt5.results.paths import RECORD, WEIGHTS
 from manyt5.results.records import Manifest, Record
 from manyt5.results.trainings import TrainingRecord
 from manyt5.stages.spec import CpuSpec
@@ -21,8 +24,11 @@ if TYPE_CHECKING:
 
 class ExportManifest(Manifest):
     step: int
-    # This is measured between the logits of the trained model and those of the export.
-    largest_logit_difference: float
+    # This is measured between the logits of the trained model and those of the export. It is None
+    # for weights that were found in the folder after their record and checkpoint had gone.
+    largest_logit_difference: float | None = None
+    # An export of the first release has none.
+    weights_sha256: str | None = None
 
 
 class ExportSpec(CpuSpec):
@@ -45,6 +51,20 @@ class ExportSpec(CpuSpec):
         final = super().folder
         return final if self.step is None else final.with_name(f"hf-step-{self.step}")
 
+    def is_whole(self, record: Record) -> bool:
+        """Tells whether the weights are there. Every other file is the user's to edit.
+
+        One that is missing is made again, as long as there is a training to make it from.
+        """
+        sizes, weights = record.manifest.outputs if record.manifest else {}, self.folder / WEIGHTS
+        if not weights.is_file() or weights.stat().st_size != sizes.get(WEIGHTS):
+            return False
+        is_complete = all((self.folder / name).exists() for name in sizes)
+        return is_complete or not (self.results.train(self.model) / RECORD).exists()
+
+    def reusable_files(self, earlier: Record) -> list[str]:
+        return ["*"]
+
     def is_met_by(self, manifest: ExportManifest) -> bool:
         return manifest.step >= self.least_step
 
@@ -54,6 +74,27 @@ class ExportSpec(CpuSpec):
         An export is never replaced by that of another training, even after both have ended.
         """
         return model == self.model and earlier.manifest is not None
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def refuse_changed_weights(folder: Path) -> None:
+    """Checks the weights in a folder against their checksum, if one of our exports has one."""
+    record = Record.read(folder)
+    is_export = record and record.manifest and "training" in record.state.to_json()
+    manifest = record.manifest_as(ExportManifest, folder) if record and is_export else None
+    if manifest and manifest.weights_sha256 not in (None, sha256_of(folder / WEIGHTS)):
+        raise changed_weights_error(folder)
+
+
+def changed_weights_error(folder: Path) -> UserError:
+    return UserError(
+        f"{folder / WEIGHTS} does not hold the weights that were trained, and is left as it is. "
+        "Restore it, or move it away to have it exported again from the checkpoint"
+    )
 
 
 class ExportStage(Stage[ExportSpec, ExportManifest]):

@@ -7,12 +7,13 @@ from typing import Any, Self, TypeVar, cast
 from manyt5.campaign.campaign import Campaign
 from manyt5.files.errors import Problems, UserError
 from manyt5.forecast.speed import Speeds
-from manyt5.results.records import Record
-from manyt5.stages.changes import forbidden_changes
+from manyt5.results.records import Identity, Record
+from manyt5.stages.changes import forbidden_changes, repeated_trainings
 from manyt5.stages.evaluation_task import EvaluationTask, evaluation_tasks
 from manyt5.stages.export import ExportStage
 from manyt5.stages.fetch import outside_model
 from manyt5.stages.finetune import FinetuneStage
+from manyt5.stages.obstacles import Obstacles
 from manyt5.stages.registry import STAGES
 from manyt5.stages.shard import ShardStage
 from manyt5.stages.stage import AnyStage, ModelSource, pending_stages
@@ -121,7 +122,9 @@ class Graph:
 
     @property
     def unfinished(self) -> list[AnyStage]:
-        return [stage for stage in pending_stages(self.goals) if not stage.manifest]
+        """Gives the stages that a run of everything would work on."""
+        reachable = (goal for goal in self.goals if not self.obstacles.before(goal))
+        return [stage for stage in pending_stages(reachable) if not stage.manifest]
 
     @property
     def needed_token_stores(self) -> list[AnyStage]:
@@ -144,19 +147,45 @@ class Graph:
     def with_forecasts(self) -> Self:
         """Forecasts every training now, so that all settings that cannot work are named at once."""
         problems = Problems()
-        for training in self.trainings:
+        for training in (each for each in self.trainings if each.makes_a_model):
             with problems.collecting(training.place):
                 _ = training.forecast
         problems.raise_if_any()
         return self
 
-    def changes_under_trainings(self) -> list[str]:
-        return forbidden_changes(
-            self.campaign,
-            {stage.spec.language: stage.spec.identity for stage in self.of_kind(ShardStage)},
-            {name: self.training_of(name).spec.identity for name in self.campaign.trained_models},
-        )
+    @cached_property
+    def _training_identities(self) -> dict[str, Identity]:
+        return {name: self.training_of(name).spec.identity for name in self.campaign.trained_models}
+
+    @cached_property
+    def conflicts(self) -> dict[str, str]:
+        """Says of each started training whose settings have changed what has changed, by name."""
+        texts = {stage.spec.language: stage.spec.identity for stage in self.of_kind(ShardStage)}
+        return forbidden_changes(self.campaign, texts, self._training_identities)
+
+    @cached_property
+    def obstacles(self) -> Obstacles:
+        return Obstacles(self)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Gives what the user should know about started trainings, and stops nothing."""
+        kept = [
+            f"{shard.spec.language} keeps the text that a training began with, although "
+            f"{', '.join(shard.unused_changes[:3])}"
+            f"{' and more' if shard.unused_changes[3:] else ''}. To use the corpus as it is now, "
+            "run `manyt5 retrain` for each model that reads it"
+            for shard in self.of_kind(ShardStage)
+            if shard.unused_changes
+        ]
+        return [*kept, *repeated_trainings(self.campaign, self._training_identities)]
+
+    @property
+    def problems(self) -> list[str]:
+        """Gives all that keeps a goal from being reached, and any other conflict."""
+        causes = [cause for goal in self.goals for cause in self.obstacles.before(goal)]
+        return list(dict.fromkeys([*self.conflicts.values(), *causes]))
 
     def refuse_changes_under_trainings(self) -> None:
-        if changes := self.changes_under_trainings():
-            raise UserError(*changes)
+        if self.conflicts:
+            raise UserError(*self.conflicts.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -99,13 +99,15 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
         campaign, problems = graph.campaign, Problems()
         language = self._language = campaign.languages[code]
         with problems.collecting(language.row.place):
-            identity = text_identity(campaign, language)
+            corpus = language.corpus
         problems.raise_if_any()
+        identity = text_identity(campaign, language)
+        self.unused_changes = _changes_since(identity["corpus"], corpus)
         spec = ShardSpec(
             results_root=campaign.results.root,
             identity=identity,
             language=code,
-            corpus=language.corpus,
+            corpus=_with_only(identity["corpus"], corpus),
             settings=language.settings,
             seed=campaign.config.seed,
             stated_characters=language.row.characters,
@@ -136,6 +138,13 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             files=min(units, 256) + 6,
             is_divisible=True,
         )
+
+    def lost_work(self) -> str | None:
+        """Says so if the text that a training began with can no longer be made again."""
+        is_pinned = self.spec.language in self.campaign.trained_languages
+        if is_pinned and self.spec.corpus.files and (fault := _corpus_fault(self.spec)):
+            return f"the corpus of {self.spec.language} at {self.spec.corpus.location} {fault}"
+        return None
 
     @property
     def input_files(self) -> list[str]:
@@ -174,10 +183,11 @@ def _corpus_fault(spec: ShardSpec) -> str | None:
             f"has no file to train on, only {found}; docs/data.md lists the formats and names "
             "that are read"
         )
-    used = {file.name for file in spec.corpus.files_for("train", "validation")}
-    if lost := sorted(spec.identity["corpus"].keys() - used):
+    if lost := sorted(
+        name for name, _ in spec.identity["corpus"].items() - _sizes(spec.corpus).items()
+    ):
         return (
-            f"has lost {len(lost)} files that a training began with, such as {lost[0]}; "
+            f"has lost or changed {len(lost)} files that a training began with, such as {lost[0]}; "
             "restore them"
         )
     return None
@@ -186,17 +196,46 @@ def _corpus_fault(spec: ShardSpec) -> str | None:
 def text_identity(campaign: Campaign, language: Language) -> Identity:
     """Gives the identity of a language's shards: its text settings, the seed and its files.
 
-    Files count by name and size, so their times and their location may change.
+    Files count by name and size, so their times and their location may change. Once a model has
+    started on the language, the files stay the ones that it began with.
     """
-    code = language.row.language
-    used = language.corpus.files_for("train", "validation")
-    files = {file.name: file.stored_bytes for file in used}
-    for training in campaign.started.values():
+    code, files = language.row.language, _sizes(language.corpus)
+    # A training that is still under way has the last word.
+    for name, training in sorted(campaign.started.items(), key=lambda item: not item[1].manifest):
         trained_on = training.texts.get(code, {}).get("corpus", {})
-        if trained_on and files.items() <= trained_on.items():
-            # Some or all of the files have been purged since, which changes nothing.
+        is_in_use = name in campaign.models or not training.manifest
+        if trained_on and (is_in_use or files.items() <= trained_on.items()):
             files = trained_on
     if not files and (record := Record.read(campaign.results.text(code))):
-        files = record.identity["corpus"]
+        files = record.identity.get("corpus", {})
     settings = identity_values(language.settings, without={"max_malformed_share"}, drops_unset=True)
     return {**settings, "seed": campaign.config.seed, "corpus": files}
+
+
+def _sizes(corpus: Corpus) -> dict[str, int]:
+    return {file.name: file.stored_bytes for file in corpus.files_for("train", "validation")}
+
+
+def _with_only(chosen: Mapping[str, int], corpus: Corpus) -> Corpus:
+    """Gives the corpus in which exactly the chosen files are read, as far as they are there."""
+    if chosen == (used := _sizes(corpus)):
+        return corpus
+    files = [
+        file.model_copy(update={"role": "train"}) if file.name in chosen.keys() - used else file
+        for file in corpus.files
+        if file.name in chosen or file.name not in used
+    ]
+    return corpus.model_copy(update={"files": files})
+
+
+def _changes_since(chosen: Mapping[str, int], corpus: Corpus) -> list[str]:
+    """Says how a new model's text would differ from the chosen files. A purge is no difference."""
+    used, changes = _sizes(corpus), []
+    for file in corpus.files:
+        if file.name in used and file.name not in chosen:
+            changes.append(f"{file.name} was added")
+        elif file.name in chosen and file.name not in used:
+            changes.append(f"{file.name} would not be read ({file.role})")
+        elif file.name in chosen and file.stored_bytes != chosen[file.name]:
+            changes.append(f"{file.name} changed its size")
+    return changes

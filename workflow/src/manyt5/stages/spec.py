@@ -75,10 +75,14 @@ class Spec(Strict):
         """Gives the manifest if the job's work is on disk and whole, and None if not."""
         folder = self.folder
         record = Record.read(folder)
-        if not record or record.identity != self.identity or not record.outputs_are_whole(folder):
+        if not record or record.identity != self.identity or not self.is_whole(record):
             return None
         manifest = record.manifest_as(self.manifest_type, folder)
         return manifest if self.is_met_by(manifest) else None
+
+    def is_whole(self, record: Record) -> bool:
+        """Tells whether the files that a record lists are still as the stage needs them."""
+        return record.outputs_are_whole(self.folder)
 
     def is_met_by(self, manifest: Any) -> bool:
         """Tells whether a finished result is enough for this job.

@@ -11,7 +11,7 @@ from manyt5.forecast.billing import billed_per_device_hour
 from manyt5.forecast.resources import Needs, Resources, training_resources
 from manyt5.forecast.run import RunForecast
 from manyt5.results.checkpoint_folders import CheckpointFolders
-from manyt5.results.paths import PROGRESS
+from manyt5.results.paths import PROGRESS, WEIGHTS
 from manyt5.results.records import Record
 from manyt5.results.trainings import TrainingManifest, TrainingRecord, read_training
 from manyt5.settings.training import TrainingSettings
@@ -101,6 +101,11 @@ class TrainingStage(Stage[_Spec, _Manifest]):
             return (
                 f"{model} was trained, but {folder} is gone, and only it could remake what was "
                 f"asked for or has changed in {self.spec.results.export(model)}; {way_on}"
+            )
+        weights = self.spec.results.export(model) / WEIGHTS
+        if not self.steps_saved() and weights.exists():
+            return (
+                f"{weights} is there, but the training that made it is gone from {folder}; {way_on}"
             )
         if saved and not self.steps_saved():
             return f"{folder} has lost every checkpoint up to step {saved['step']}; {way_on}"

@@ -1,6 +1,7 @@
 """This module runs a CPU stage's work, between starting its record and writing its manifest."""
 
 import shutil
+from pathlib import Path
 
 from manyt5.campaign.hardware import usable_cores
 from manyt5.files.errors import UserError
@@ -17,6 +18,9 @@ from manyt5.results.trainings import started_trainings
 from manyt5.stages.spec import CpuSpec
 from manyt5.worker.locks import stage_lock
 
+# A finished result waits in this folder until the one that replaces it is whole.
+_PREVIOUS = ".previous"
+
 
 def run_cpu_stage(spec: CpuSpec, cores: int) -> int:
     with stage_lock(spec):
@@ -25,26 +29,52 @@ def run_cpu_stage(spec: CpuSpec, cores: int) -> int:
         if (spec.folder / CANCELLED).exists():
             raise UserError(CANCELLED_CAUSE)
         record = _begin(spec)
+        if spec.publish_if_finished():
+            return 0
         outcome: Outcome = spec.load_work()(spec, min(cores, usable_cores()))
         record.finish(spec.folder, outcome)
+        shutil.rmtree(spec.folder / _PREVIOUS, ignore_errors=True)
     for line in [*(f"warning: {warning}" for warning in outcome.warnings), outcome.summary]:
         say(f"{spec.title}: {line}")
     return 0
 
 
 def _begin(spec: CpuSpec) -> Record:
-    earlier = Record.read(spec.folder)
+    """Gives the folder a record with this job's identity. An earlier one with that is kept."""
+    folder, previous = spec.folder, spec.folder / _PREVIOUS
+    earlier = Record.read(folder)
     if earlier and earlier.identity != spec.identity:
         _refuse_to_disturb_a_training(spec, earlier)
-        kept = [LOCK, RECORD, *spec.reusable_files(earlier)]
+    (folder / MANIFEST).unlink(missing_ok=True)
+    if earlier and earlier.identity == spec.identity:
+        return earlier
+    if earlier:
+        kept = [LOCK, RECORD, _PREVIOUS, *spec.reusable_files(earlier)]
+        outdated = [path for path in folder.iterdir() if not any(map(path.match, kept))]
+        is_good = earlier.outputs_are_whole(folder)
+        if is_good:
+            shutil.rmtree(previous, ignore_errors=True)
+            earlier.write(previous)
         # A blank record first, so that a kill here cannot make old files look like new ones.
-        Record(identity={}).write(spec.folder)
-        for path in spec.folder.iterdir():
-            if not any(map(path.match, kept)):
+        Record(identity={}).write(folder)
+        for path in outdated:
+            if is_good:
+                path.rename(previous / path.name)
+            else:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-    (spec.folder / MANIFEST).unlink(missing_ok=True)
-    record = Record(identity=spec.identity)
-    record.write(spec.folder)
+    record = _bring_back(previous, spec) or Record(identity=spec.identity)
+    record.write(folder)
+    return record
+
+
+def _bring_back(previous: Path, spec: CpuSpec) -> Record | None:
+    """Restores the result that a failed job was to replace, if the user has undone the change."""
+    record = Record.read(previous)
+    if not record or record.identity != spec.identity or not record.outputs_are_whole(previous):
+        return None
+    for path in (path for path in previous.iterdir() if path.name != RECORD):
+        path.replace(spec.folder / path.name)
+    shutil.rmtree(previous)
     return record
 
 

@@ -55,11 +55,13 @@ class Controller:
             campaign = self._campaign = load_campaign(run.profile, [*config_files, command_line])
             graph = self._graph = Graph(campaign)
             if run.is_controller:
-                graph.refuse_changes_under_trainings()
                 graph.with_forecasts()
             self.targets = Targets(graph, run)
             run.fill_config(campaign.config.as_json(), _custom_settings())
-        for warning in campaign.warnings if run.is_controller else []:
+        warnings = (
+            [*campaign.warnings, *graph.warnings, *graph.problems] if run.is_controller else []
+        )
+        for warning in warnings:
             logger.warning(f"manyt5: warning: {warning}")
         self.results, self._site = campaign.results, campaign.config.site
         self.models, self.languages = campaign.trained_models, list(campaign.languages)
@@ -69,6 +71,7 @@ class Controller:
         self.rules = Rules(run, self._schedule, campaign)
         self.report = ReportJob(run, graph, config_files, command_line)
         self._lock: ControllerLock | None = None
+        self._refusals: list[str] = []
 
     def welcome_own_rules(self) -> None:
         """Prepares for the user's rules. The Snakefile calls this after the last of its own."""
@@ -91,9 +94,13 @@ class Controller:
             if isinstance(stage, TrainingStage) and (warning := memory_warning(stage)):
                 logger.warning(f"manyt5: warning: {warning}")
         earlier_jobs = known_jobs(self.results)
-        cancel_outdated(earlier_jobs, [stage.spec for stage in self._graph.stages])
+        # A job that waits with the settings that its training began with is not outdated.
+        wanted = (stage for stage in self._graph.stages if not self._graph.obstacles.before(stage))
+        cancel_outdated(earlier_jobs, [stage.spec for stage in wanted])
         for moved in move_to_set_up(earlier_jobs, self._site):
             logger.info(f"{moved.title}: its job has the site's new set-up from its next start")
+        scheduled = self._run.scheduled_jobs()
+        self._refusals = [self.rules.obstacles[w.obstacle] for r, w in scheduled if r == "refused"]
         remember_profile(self._campaign.profile)
         write_atomically(self._container_script, os.fsencode(container_script(self._site)))
         self.report.prepare()
@@ -110,6 +117,8 @@ class Controller:
             spec = job.spec
             if (failure := read_failure(spec.folder)) and not spec.finished_manifest():
                 logger.error(f"manyt5: {spec.title} failed: {failure}\n  log: {job.log}")
+        for cause in self._refusals:
+            logger.error(f"manyt5: {cause}")
         if self._lock:
             self._lock.release()
 

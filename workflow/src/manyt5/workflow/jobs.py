@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shlex
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from manyt5.results.paths import CANCELLED, RECORD
 from manyt5.settings.site import Site
 from manyt5.stages.stage import AnyStage
 from manyt5.stages.training_stage import TrainingStage
-from manyt5.workflow.shell import worker_line
+from manyt5.workflow.shell import failing_line, worker_line
 from manyt5.workflow.snapshot import Snapshot
 
 # Set when the controller's own job has requeued itself, and no person has asked for this run.
@@ -49,7 +48,7 @@ class Job:
 
     def shell_line(self, cores: int) -> str:
         if self._refusal:
-            return f"printf '%s\\n' {shlex.quote(self._refusal)} >&2; false"
+            return failing_line(self._refusal)
         # Beside the controller, a job runs in the controller's own Python.
         site = Site() if self.stage.runs_beside_controller else self.stage.site
         return worker_line(site, self._snapshot.path, self._spec_file, cores)

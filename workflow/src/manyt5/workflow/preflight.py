@@ -27,7 +27,6 @@ def problems_before_running(stages: Sequence[AnyStage], campaign: Campaign) -> l
 
 def stage_problems(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]:
     return [
-        *filter(None, (stage.lost_work() for stage in stages)),
         *input_problems(stages),
         *limit_problems(stages),
         *space_problems(stages, campaign),

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,9 @@ from manyt5.workflow.contracts import contract_for
 from manyt5.workflow.jobs import Job
 from manyt5.workflow.made_inputs import made_files
 from manyt5.workflow.schedule import Schedule
-from manyt5.workflow.shell import shown_and_logged
+from manyt5.workflow.shell import failing_line, shown_and_logged
 from manyt5.workflow.snakemake_internals import SnakemakeRun
-from manyt5.workflow.targets import pending_outputs
+from manyt5.workflow.targets import obstacle_name, obstacle_outputs, pending_outputs
 from snakemake_executor_plugin_submitit.contract import Contract
 
 
@@ -58,7 +59,8 @@ class Rules:
             if stage.is_pending and stage.output.exists():
                 # Snakemake would take the outdated manifest for finished work.
                 self._run.force(stage.output)
-            return [*pending_outputs(stage.pending_upstream), *made_files(stage, self._run)]
+            waits_for = [*pending_outputs(stage.pending_upstream), *made_files(stage, self._run)]
+            return obstacle_outputs(stage) or waits_for
 
         return inputs
 
@@ -89,6 +91,16 @@ class Rules:
             return contract_for(job.stage, job.resources)
 
         return build
+
+    @cached_property
+    def obstacles(self) -> dict[str, str]:
+        """Gives the cause of each obstacle, by the name of the file that stands for it."""
+        stages = self._schedule.stages.values()
+        causes = (cause for stage in stages for cause in stage.graph.obstacles.before(stage))
+        return {obstacle_name(cause): cause for cause in causes}
+
+    def refusal(self, wildcards: Any) -> str:
+        return failing_line(self.obstacles[wildcards.obstacle])
 
     def _wildcards(self, rule: str) -> list[str]:
         pattern = self._kinds[rule].spec_type.folder_pattern

@@ -30,8 +30,6 @@ class Schedule:
         self._jobs = {key: Job(stage, self._snapshot) for key, stage in self.stages.items()}
         self._scheduled: list[AnyStage] = []
         self._refused: list[AnyStage] = []
-        # A conflict with a started training stops the stage that brought it up, and no later one.
-        self._changes: set[str] = set()
         # The stages whose input a user's rule is yet to make in this run, with those files.
         self._waiting: dict[AnyStage, list[str]] = {}
 
@@ -42,7 +40,8 @@ class Schedule:
     def take_scheduled(self) -> None:
         """Notes which stages Snakemake is going to run, and which of them wait for input."""
         keys = sorted(self.key(*job) for job in self._run.scheduled_jobs())
-        self._scheduled = [self.stages[key] for key in keys if key in self.stages]
+        stages = (self.stages[key] for key in keys if key in self.stages)
+        self._scheduled = [stage for stage in stages if not stage.graph.obstacles.before(stage)]
         to_come = self._run.outputs_to_come()
         for stage in self._scheduled if to_come else []:
             if files := to_come.intersection(made_files(stage, self._run)):
@@ -81,9 +80,7 @@ class Schedule:
         replaced = [new for old, new in known.items() if old not in known_before]
         # Without its input, a stage's forecast is a guess, and no ground for other complaints.
         _refuse(input_problems([by_key[_key(stage)]]))
-        changes = set(graph.changes_under_trainings()) - self._changes
-        self._changes |= changes
-        _refuse(sorted(changes))
+        _refuse(sorted({cause for each in replaced for cause in graph.obstacles.before(each)}))
         _refuse(stage_problems([each for each in replaced if not each.manifest], self._campaign))
         _refuse(budget_problems([s for s in known.values() if not s.manifest], self._campaign))
         for each in replaced:

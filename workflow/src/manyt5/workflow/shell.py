@@ -111,3 +111,7 @@ def shown_and_logged(line: str, logs: Sequence[Path]) -> str:
     """Adds a tee that outlives Ctrl-C and a closed terminal, so the job can still save its work."""
     tee = shlex.join(["tee", "-a", "-i", "-p", "--", *map(str, logs)])
     return f"{{ {line}; }} 2>&1 | {tee}"
+
+
+def failing_line(cause: str) -> str:
+    return f"printf '%s\\n' {shlex.quote(cause)} >&2; false"

@@ -9,6 +9,7 @@ from typing import Any
 from manyt5.files.errors import UserError, suggestion
 from manyt5.reporting.report import report_is_current
 from manyt5.results.paths import Results
+from manyt5.results.records import fingerprint
 from manyt5.settings.table import TABLE_FILE
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
@@ -19,7 +20,21 @@ _NOTHING = [str(TABLE_FILE)]
 
 
 def pending_outputs(stages: Iterable[AnyStage]) -> list[str]:
-    return [str(stage.output) for stage in stages if stage.is_pending]
+    """Gives the pending stages' outputs. One that cannot run gives its obstacles' instead."""
+    outputs: list[str] = []
+    for stage in (stage for stage in stages if stage.is_pending):
+        outputs += obstacle_outputs(stage) or [str(stage.output)]
+    return list(dict.fromkeys(outputs))
+
+
+def obstacle_outputs(stage: AnyStage) -> list[str]:
+    """Gives a file for each obstacle. Its rule fails, and so stops only the jobs that need it."""
+    folder = stage.campaign.results.control / "refused"
+    return [str(folder / obstacle_name(cause)) for cause in stage.graph.obstacles.before(stage)]
+
+
+def obstacle_name(cause: str) -> str:
+    return fingerprint({"cause": cause})
 
 
 class Targets:
@@ -54,9 +69,7 @@ class Targets:
         """Gives the declared outputs that stand for a result path, as long as it is unfinished."""
         if self._is_report(path):
             return self._report
-        return [
-            str(stage.output) for stage in self._stages_behind(path) or [] if not stage.manifest
-        ]
+        return pending_outputs(s for s in self._stages_behind(path) or [] if not s.manifest)
 
     def _inputs_of_target(self, target: str, wildcards: Any) -> list[str]:
         if self._is_report(target):

@@ -1,0 +1,43 @@
+"""An obstacle keeps one stage from running, and with it only the stages that wait for that one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from manyt5.files.errors import Problems
+from manyt5.stages.stage import AnyStage
+from manyt5.stages.training_stage import TrainingStage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+
+class Obstacles:
+    """This finds each stage's obstacles: changed settings, lost work, or an unreadable file."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._conflicts = graph.conflicts
+        self._found: dict[AnyStage, list[str]] = {}
+
+    def before(self, stage: AnyStage) -> list[str]:
+        """Says why an unfinished stage cannot run. The list is empty if nothing is in its way."""
+        if stage not in self._found:
+            causes = [] if stage.manifest else self._own(stage) or self._upstream(stage)
+            self._found[stage] = list(dict.fromkeys(causes))
+        return self._found[stage]
+
+    def _upstream(self, stage: AnyStage) -> list[str]:
+        return [cause for earlier in stage.pending_upstream for cause in self.before(earlier)]
+
+    def _own(self, stage: AnyStage) -> list[str]:
+        model = stage.spec.wildcards.get("model") if stage.counts_towards_model else None
+        if model in self._conflicts:
+            return [self._conflicts[model]]
+        if lost := stage.lost_work():
+            return [lost]
+        problems = Problems()
+        if isinstance(stage, TrainingStage) and not stage.makes_a_model:
+            # Its forecast reads the evaluation files of one language.
+            with problems.collecting(stage.place):
+                _ = stage.forecast
+        return list(problems.as_error().problems)
