@@ -9,6 +9,7 @@ from manyt5.files.errors import UserError
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.records import fingerprint
 from manyt5.stages.export import ExportSpec
+from manyt5.stages.graph import Graph
 from manyt5.workflow.known_jobs import check_model_name
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
@@ -27,12 +28,14 @@ def export_step(campaign: Campaign, model: str, step: int | None, best: bool) ->
     if step not in steps:
         kept = ", ".join(map(str, steps)) or "none"
         raise UserError(f"{model} has no such checkpoint; the steps that are kept are: {kept}")
+    base = Graph(campaign).training_of(model).base if model in campaign.finetunes else None
     spec = ExportSpec(
         results_root=campaign.results.root,
         identity={"training": fingerprint(campaign.started[model].identity)},
         model=model,
         language_names={code: each.row.name for code, each in campaign.languages.items()},
         step=step,
+        base_folder=base.folder if base else None,
     )
     snapshot = Snapshot(campaign.results)
     snapshot.write()

@@ -7,7 +7,7 @@ from manyt5.results.records import Manifest, Outcome
 from manyt5.sources.pretrained import WEIGHT_FILES, hub_error
 from manyt5.stages.fetch import FetchSpec
 
-_SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja"]
+_SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 
 
 def fetch(spec: FetchSpec, cores: int) -> Outcome:

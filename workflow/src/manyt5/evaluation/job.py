@@ -62,7 +62,9 @@ def _keep_scores_whose_files_are_gone(
     path = _part_file(spec, "all")
     earlier = read_json(path) or {}
     for task in (task for task in no_data if getattr(spec.settings, task, None)):
-        for language in sorted(no_data[task].keys() & earlier.get(task, {}).keys()):
+        # Any other reason, such as the wrong script, means that the earlier score was wrong.
+        gone = {language for language, why in no_data[task].items() if why.startswith("no ")}
+        for language in sorted(gone & earlier.get(task, {}).keys()):
             scores.setdefault(task, {})[language] = earlier[task][language]
             del no_data[task][language]
     write_json(path, scores)

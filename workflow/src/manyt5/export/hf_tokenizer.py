@@ -9,6 +9,7 @@ from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2
 
+from manyt5.recipe.hf_config import GENERIC_TOKENIZER, T5_TOKENIZER_REFUSAL
 from manyt5.recipe.vocabulary import EOS_ID, PAD_ID, UNKNOWN_ID
 
 _SPACE = "▁"
@@ -16,7 +17,7 @@ _SPACE = "▁"
 _NEVER_CHOSEN = -1e4
 
 
-def tokenizer_files(model: bytes) -> dict[str, Any]:
+def tokenizer_files(model: bytes, input_length: int | None = None) -> dict[str, Any]:
     parsed = sentencepiece_model_pb2.ModelProto.FromString(model)
     pieces = parsed.pieces
     pad, eos, unknown = (pieces[id_].piece for id_ in (PAD_ID, EOS_ID, UNKNOWN_ID))
@@ -33,14 +34,14 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
                 "special": True,
                 "normalized": False,
                 "single_word": False,
-                # This makes "a <extra_id_0> b" read as in training, with no lone spaces.
+                # A hidden word takes the space before it along, and leaves what follows as it is.
                 "lstrip": piece in sentinels,
-                "rstrip": piece in sentinels,
+                "rstrip": False,
             }
             for id_, piece in specials.items()
         ],
         "normalizer": {"type": "Sequence", "normalizers": _normalisers(parsed.normalizer_spec)},
-        "pre_tokenizer": None,
+        "pre_tokenizer": _first_space(parsed.normalizer_spec),
         "post_processor": {
             "type": "TemplateProcessing",
             "single": [text, end],
@@ -67,8 +68,9 @@ def tokenizer_files(model: bytes) -> dict[str, Any]:
         },
     }
     config = {
-        # This is the one name that both transformers 4 and 5 load.
-        "tokenizer_class": "PreTrainedTokenizerFast",
+        "tokenizer_class": GENERIC_TOKENIZER,
+        **T5_TOKENIZER_REFUSAL,
+        **({"model_max_length": input_length} if input_length else {}),
         "pad_token": pad,
         "eos_token": eos,
         "unk_token": unknown,
@@ -89,11 +91,23 @@ def _normalisers(spec: Any) -> list[dict[str, Any]]:
         table = base64.b64encode(spec.precompiled_charsmap).decode()
         steps.append({"type": "Precompiled", "precompiled_charsmap": table})
     if spec.remove_extra_whitespaces:
-        steps.append({"type": "Strip", "strip_left": True, "strip_right": True})
+        steps.append({"type": "Strip", "strip_left": False, "strip_right": True})
         steps.append({"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "})
-    if spec.add_dummy_prefix:
-        steps.append({"type": "Prepend", "prepend": _SPACE})
     return [*steps, _replace(" ", _SPACE)]
+
+
+def _first_space(spec: Any) -> dict[str, Any] | None:
+    """Gives the step that puts a space before a text, but not before the part after a sentinel."""
+    if not spec.add_dummy_prefix:
+        return None
+    # Metaspace adds no mark to a text that starts with one, and SentencePiece does unless it trims.
+    # No plain space is left at this point, so one can always be added, and then be marked.
+    first = _SPACE if spec.remove_extra_whitespaces else " "
+    steps = [
+        {"type": "Metaspace", "replacement": mark, "prepend_scheme": scheme, "split": False}
+        for mark, scheme in ((first, "first"), (_SPACE, "never"))
+    ]
+    return {"type": "Sequence", "pretokenizers": steps}
 
 
 def _replace(old: str, new: str) -> dict[str, Any]:

@@ -22,16 +22,23 @@ from transformers import {kind}, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained(folder)
 model = {kind}.from_pretrained(folder)
-inputs = tokenizer({text}, {options}return_tensors="pt")
+inputs = tokenizer({text}, return_tensors="pt")
 print(tokenizer.decode(model.generate(**inputs, max_new_tokens=16)[0]))
 ```
 
-Pass `split_special_tokens=True` for raw text in which `</s>` or `<extra_id_0>` is only text."""
+Load the tokenizer with `AutoTokenizer`, since another class such as `T5Tokenizer` may refuse it.
+{advice}"""
+_SPECIAL_TOKENS = {
+    "text": "As in training, it reads `</s>` and other special tokens in a text as plain text.",
+    "tokens": "Pass `split_special_tokens=True` for raw text in which `</s>` or `<extra_id_0>` is "
+    "only text.",
+}
 
 
-def _usage(text: str, is_causal: bool = False, options: str = "") -> str:
+def _usage(text: str, is_causal: bool = False, special_tokens: str = "tokens") -> str:
     kind = "AutoModelForCausalLM" if is_causal else "AutoModelForSeq2SeqLM"
-    return _USAGE.format(kind=kind, options=options, text=repr(text).replace("`", r"\x60"))
+    advice = _SPECIAL_TOKENS[special_tokens]
+    return _USAGE.format(kind=kind, advice=advice, text=repr(text).replace("`", r"\x60"))
 
 
 def pretrained_card(
@@ -101,6 +108,8 @@ def finetuned_card(spec: ExportSpec, training: FinetuneRecord, step: int) -> str
         "Truncated": f"{counts['inputs_truncated']:,} inputs, and {counts['targets_truncated']:,} "
         f"targets at {settings.target_length} tokens"
     }
+    if settings.add_tokens:
+        facts["Added tokens"] = as_text(" ".join(settings.add_tokens))
     return f"""\
 ---
 library_name: transformers
@@ -112,7 +121,7 @@ tags: [manyt5]
 {as_text(state.base_name)}, fine-tuned with manyt5 {__version__}. In a prompt, put your
 text in the place of each `{{field}}`.
 
-{_usage(next(iter(prompts.values())), state.is_causal, "split_special_tokens=True, ")}
+{_usage(next(iter(prompts.values())), state.is_causal, settings.special_tokens)}
 
 ## Data
 

@@ -1,5 +1,6 @@
 """These checks prove that stock transformers reads an export as the model that was trained."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,16 @@ from torch import Tensor
 
 from manyt5.export.converted import Logits
 from manyt5.files.errors import UserError
-from manyt5.finetuning.stock_model import load_stock, load_tokenizer
-from manyt5.recipe.vocabulary import EOS_ID, UNKNOWN_ID, sentinel_piece
+from manyt5.finetuning.probes import Probes
+from manyt5.finetuning.stock_model import load_config, load_stock, load_tokenizer
+from manyt5.finetuning.tuned_tokenizer import is_t5_s_own
+from manyt5.recipe.vocabulary import AWKWARD_TEXT, EOS_ID, UNKNOWN_ID, sentinel_piece
 from manyt5.results.paths import TOKENIZER_MODEL
 
 # This is relative to the largest logit. Rounding gives about 1e-6; a wrong or tied weight about 1.
 _TOLERANCE = 1e-3
 # These are longer than the position table's reach, so that every bucket is used.
 _INPUT_LENGTH, _TARGET_LENGTH = 160, 140
-_AWKWARD_TEXT = "Two  spaces,\na newline, می‌خواهم, 語, \U0001f469‍\U0001f52c and </s>."
 
 
 def stock_logits(stock: Any, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -50,21 +52,43 @@ def verify_logits(folder: Path, trained: Logits) -> float:
     return difference
 
 
-def verify_tokenizer(folder: Path) -> None:
+def verify_ids(folder: Path, probes: Probes) -> None:
+    """Checks that each class that loads the tokenizer gives the probes the ids of training."""
+    tokenizers = [load_tokenizer(folder)]
+    if "t5" in load_config(folder).model_type and not is_t5_s_own(tokenizers[0]):
+        # Many scripts name this class. It may refuse the folder, but must not misread it.
+        with suppress(AttributeError):
+            tokenizers.append(transformers.T5Tokenizer.from_pretrained(folder.resolve()))
+    for tokenizer in tokenizers:
+        for argument, expected in probes.items():
+            for text, ids in expected.items():
+                if tokenizer(**{argument: text}, verbose=False)["input_ids"] != ids:
+                    raise _misread(folder, tokenizer, text)
+
+
+def verify_pretrained_tokenizer(folder: Path) -> None:
+    """Checks the tokenizer against SentencePiece, with which pre-training read its text."""
     stock = load_tokenizer(folder)
     original = sentencepiece.SentencePieceProcessor(model_file=str(folder / TOKENIZER_MODEL))
-    text = _AWKWARD_TEXT
-    if original.piece_to_id("<") == UNKNOWN_ID:
-        # Such a tokenizer, like T5's own, cannot spell "</s>" in any other way than as EOS.
-        text = text.replace("</s>", "")
-    ids = stock(text, split_special_tokens=True)["input_ids"]
-    vocab_size = original.vocab_size()
-    if (
-        len(stock) != vocab_size
-        or stock(sentinel_piece(0))["input_ids"] != [vocab_size - 1, EOS_ID]
-        or original.decode(ids) != original.decode(original.encode(text))
-    ):
-        raise UserError(
-            f"transformers {transformers.__version__} reads the tokenizer in {folder} differently "
-            "than SentencePiece does, so it was not exported; try the version in envs/"
-        )
+    # A tokenizer like T5's own cannot spell "</s>" in any other way than as EOS.
+    text = AWKWARD_TEXT + ("" if original.piece_to_id("<") == UNKNOWN_ID else " </s>")
+    # The two libraries may break a tie between equally likely splits in different ways.
+    ids = stock(text, split_special_tokens=True, verbose=False)["input_ids"]
+    is_same_text = original.decode(ids) == original.decode(original.encode(text))
+    if not is_same_text or len(stock) != original.vocab_size():
+        raise _misread(folder, stock, text)
+    blanked = {AWKWARD_TEXT: stock(AWKWARD_TEXT, verbose=False)["input_ids"]}
+    word, sentinel = original.encode("a"), original.vocab_size() - 1
+    for rest in ("", " a", "\n"):
+        after = original.encode(f"a{rest}")[len(word) :]
+        blanked[f"a {sentinel_piece(0)}{rest}"] = [*word, sentinel, *after, EOS_ID]
+    verify_ids(folder, {"text": blanked})
+
+
+def _misread(folder: Path, tokenizer: Any, text: str) -> UserError:
+    return UserError(
+        f"{type(tokenizer).__name__} of transformers {transformers.__version__} would give other "
+        f"ids than training did for {text[:60]!r}, so {folder.parent} was not written. The "
+        "checkpoint is whole; restore the base's tokenizer if it has changed, or try the "
+        "transformers version in envs/."
+    )

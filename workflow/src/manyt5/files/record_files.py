@@ -3,43 +3,85 @@
 A bad record is an error, and is never skipped.
 """
 
-import csv
-import io
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from manyt5.files.delimited_files import Records, delimited_records, plain_name
 from manyt5.files.errors import UserError, suggestion
 from manyt5.files.text_files import read_text
 
-# Each record comes with its place in the file.
-Records = Iterator[tuple[str, dict[str, Any]]]
-_DELIMITERS = ",\t;|"
-_MOST_TITLE_LINES = 20
+_JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
+# This is one step into a nested value, such as `.text` or `[0]`.
+_STEP = re.compile(r"\.?([^.\[\]]+)|\[(-?\d{1,9})\]")
 
 
-def read_records(path: Path, fields: Sequence[str], optional: Sequence[str] = ()) -> Records:
-    readers = {".parquet": _parquet, ".csv": _csv, ".tsv": _csv}
-    readers |= dict.fromkeys([".jsonl", ".ndjson", ".json"], _json)
-    if path.suffix.lower() not in readers:
-        raise UserError(f"{path} has an unknown ending; save it as one of {', '.join(readers)}")
-    for place, record in readers[path.suffix.lower()](path, fields):
+def read_records(
+    path: Path,
+    fields: Sequence[str],
+    optional: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    notes: list[str] | None = None,
+) -> Records:
+    """Yields each record, in which a nested field such as `answers.text[0]` is a key of its own.
+
+    `columns` names those of a table that has no header. Any guess about the file goes to `notes`.
+    """
+    ending = path.suffix.lower()
+    if ending in (".csv", ".tsv"):
+        records = delimited_records(path, fields, columns, [] if notes is None else notes)
+    elif ending in (".parquet", *_JSON_ENDINGS):
+        records = _parquet(path) if ending == ".parquet" else _json(path)
+    else:
+        raise UserError(
+            f"{path} has an unknown ending; save it as one of .parquet, .csv, .tsv, "
+            + ", ".join(_JSON_ENDINGS)
+        )
+    for place, record in records:
         if not all(field in record for field in fields):
-            record = {_plain(key): value for key, value in record.items()} | record
-            record |= {f: record[_plain(f)] for f in (*fields, *optional) if _plain(f) in record}
-        if missing := [field for field in fields if field not in record]:
-            raise UserError(
-                f"{path} {place} has no field {missing[0]!r}; {suggestion(missing[0], record)}"
-            )
+            spelled = {plain_name(key): value for key, value in record.items()}
+            for field in (field for field in (*fields, *optional) if field not in record):
+                if plain_name(field) in spelled:
+                    record[field] = spelled[plain_name(field)]
+                elif field in fields:
+                    record[field] = _nested(f"{path} {place}", record, field)
         yield f"{path} {place}", record
 
 
-def _plain(name: str) -> str:
-    return "_".join(name.lower().split())
+def _nested(place: str, record: dict[str, Any], field: str) -> Any:
+    value: Any = record
+    position = 0
+    while position < len(field) and value is not None:
+        reached, rest = field[:position], field[position:].removeprefix(".")
+        step = _STEP.match(field, position)
+        key = step[step.lastindex or 0] if step else rest
+        if isinstance(value, dict) and rest in value:
+            return value[rest]
+        if step and isinstance(value, dict) and key in value:
+            value = value[key]
+        elif step and isinstance(value, list) and _is_index(key, len(value)):
+            value = value[int(key)]
+        else:
+            raise UserError(f"{place} has no field {field!r}; {_advice(reached, key, value)}")
+        position = step.end()
+    return value
 
 
-def _json(path: Path, _: Sequence[str]) -> Records:
+def _is_index(key: str, length: int) -> bool:
+    return bool(re.fullmatch(r"-?[0-9]{1,9}", key)) and -length <= int(key) < length
+
+
+def _advice(reached: str, key: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return (f"in {reached!r}, " if reached else "") + suggestion(key, value)
+    if isinstance(value, list):
+        return f"{reached!r} is a list of {len(value)}, numbered from 0; mend or remove the record"
+    return f"{reached!r} has nothing inside it; name that field itself"
+
+
+def _json(path: Path) -> Records:
     text = read_text(path)
     is_array = text.lstrip().startswith("[")
     for number, line in enumerate([text] if is_array else text.split("\n"), 1):
@@ -55,6 +97,11 @@ def _json(path: Path, _: Sequence[str]) -> Records:
                 f"{path} line {number + error.lineno - 1}: not JSON ({error.msg}); put one whole "
                 "object on each line"
             ) from None
+        except RecursionError:
+            raise UserError(
+                f"{path} line {number}: values are nested deeper than the limit of about 900 "
+                "levels; flatten them"
+            ) from None
         for index, record in enumerate(content if is_array else [content], 1):
             place = f"record {index}" if is_array else f"line {number}"
             if not isinstance(record, dict):
@@ -62,7 +109,7 @@ def _json(path: Path, _: Sequence[str]) -> Records:
             yield place, record
 
 
-def _parquet(path: Path, _: Sequence[str]) -> Records:
+def _parquet(path: Path) -> Records:
     import pyarrow
     import pyarrow.parquet
 
@@ -72,47 +119,3 @@ def _parquet(path: Path, _: Sequence[str]) -> Records:
             yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (pyarrow.ArrowException, OSError) as error:
         raise UserError(f"{path} cannot be read as Parquet ({error}); fetch it again") from None
-
-
-def _csv(path: Path, fields: Sequence[str]) -> Records:
-    lines = io.StringIO(read_text(path)).readlines()
-    csv.field_size_limit(2**31 - 1)
-    start, delimiter = _find_header(lines, fields)
-    # Only if the header has spaces after its delimiters are they no part of the text.
-    is_spaced = any(f"{delimiter} " in line for line in lines[start : start + 1])
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
-    header: list[str] = []
-    line = start + 1
-    try:
-        for cells in reader:
-            if not header:
-                header = [cell.strip(' "') for cell in cells]
-                width = max((n for n, name in enumerate(header, 1) if name), default=0)
-                if twice := [field for field in fields if header.count(field) > 1]:
-                    raise UserError(f"{path}: the column {twice[0]!r} stands twice; keep one")
-            elif any(map(str.strip, cells)):
-                if len(cells) < width or any(map(str.strip, cells[len(header) :])):
-                    raise csv.Error(f"it has {len(cells)} cells, and the header {len(header)}")
-                if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
-                    raise csv.Error("a quoted cell runs on over the next rows")
-                yield f"line {line}", dict(zip(header, cells, strict=False))
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"{path} line {line}: {error}; put quotes around a cell that holds {delimiter!r}, a "
-            "quote or a line break, and double the quotes inside it"
-        ) from None
-
-
-def _find_header(lines: list[str], fields: Sequence[str]) -> tuple[int, str]:
-    """Gives the index and delimiter of the first line that names most of the fields.
-
-    Any lines above it are a title.
-    """
-
-    def fit(choice: tuple[int, str]) -> tuple[int, int, int]:
-        names = [_plain(name.strip(' "\n')) for name in lines[choice[0]].split(choice[1])]
-        return sum(_plain(field) in names for field in fields), -choice[0], len(names)
-
-    starts = range(min(len(lines), _MOST_TITLE_LINES))
-    return max(((n, mark) for n in starts for mark in _DELIMITERS), key=fit, default=(0, ","))

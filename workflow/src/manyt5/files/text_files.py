@@ -1,29 +1,9 @@
 """This module reads the small text files that people edit, in whatever encoding they have."""
 
-import codecs
+import json
 from pathlib import Path
 
 from manyt5.files.errors import UserError
-
-# UTF-32's mark begins with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
-def wide_encoding(head: bytes) -> str | None:
-    """Gives the UTF-16 or UTF-32 codec for a file that starts with `head`, if it needs one."""
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if len(head) >= 4 and not any(head[1:4:2]) and all(head[0:4:2]):
-        return "utf-16-le"
-    if len(head) >= 4 and not any(head[0:4:2]) and all(head[1:4:2]):
-        return "utf-16-be"
-    return None
 
 
 def read_text(path: Path, max_bytes: int | None = None) -> str:
@@ -48,7 +28,7 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
             "file, and shorten it"
         )
     try:
-        text = content.decode(wide_encoding(content) or "utf-8")
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path} line {line}: not {error.encoding}; save it as UTF-8") from None

@@ -15,34 +15,37 @@ class PairEncoder:
     tokenizer: Any
     is_causal: bool
     settings: TuningSettings
+    # The tokenizer takes targets as this argument. A translation model's has two ways to encode.
+    target_argument: str
     counts: Counter[str] = field(default_factory=Counter)
 
     def inputs(self, texts: Sequence[str]) -> list[Ids]:
-        limit, whole = self.settings.input_length, self._encode(texts)
+        limit, whole = self.settings.input_length, self.encode("text", texts)
         if self.is_causal:
             # A prompt keeps its end, which says that the response is to follow.
             cut = [ids[-limit:] or [self.tokenizer.eos_token_id] for ids in whole]
         else:
-            cut = self._cut(texts, whole, limit)
+            cut = self._cut("text", texts, whole, limit)
         return self._counted("input", texts, whole, cut)
 
     def targets(self, texts: Sequence[str]) -> list[Ids]:
-        limit = self.settings.target_length
+        limit, argument = self.settings.target_length, self.target_argument
         if self.is_causal:
-            bare = self._encode(texts, add_special_tokens=False)
+            bare = self.encode(argument, texts, add_special_tokens=False)
             whole = [[*ids, self.tokenizer.eos_token_id] for ids in bare]
             return self._counted("target", texts, whole, [ids[:limit] for ids in whole])
-        whole = self._encode(texts)
-        return self._counted("target", texts, whole, self._cut(texts, whole, limit))
+        whole = self.encode(argument, texts)
+        return self._counted("target", texts, whole, self._cut(argument, texts, whole, limit))
 
-    def _encode(self, texts: Sequence[str], **options: Any) -> list[Ids]:
-        encoded = self.tokenizer(list(texts), split_special_tokens=True, verbose=False, **options)
+    def encode(self, argument: str, texts: Sequence[str], **options: Any) -> list[Ids]:
+        encoded = self.tokenizer(**{argument: list(texts)}, verbose=False, **options)
         return list(encoded["input_ids"])
 
-    def _cut(self, texts: Sequence[str], whole: list[Ids], limit: int) -> list[Ids]:
+    def _cut(self, argument: str, texts: Sequence[str], whole: list[Ids], limit: int) -> list[Ids]:
         """Has the tokenizer cut long texts, since it knows the special tokens that must stay."""
+        options = {"truncation": True, "max_length": limit}
         return [
-            ids if len(ids) <= limit else self._encode([text], truncation=True, max_length=limit)[0]
+            ids if len(ids) <= limit else self.encode(argument, [text], **options)[0]
             for text, ids in zip(texts, whole, strict=True)
         ]
 

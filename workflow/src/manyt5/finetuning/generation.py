@@ -1,12 +1,14 @@
 """This module generates greedy answers, with the work divided over the ranks."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
 import transformers
 
-from manyt5.finetuning.encoding import Ids
+from manyt5.finetuning.encoding import Ids, PairEncoder
+from manyt5.finetuning.stock_model import decoder_inputs
 from manyt5.training.ranks import Ranks
 
 _INPUT_TOKENS_PER_BATCH = 4_096
@@ -17,37 +19,45 @@ def pad_id_of(tokenizer: Any) -> int:
     return int(tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id)
 
 
-def generation_ids(config: Any, tokenizer: Any) -> dict[str, int | None]:
+def generation_ids(stock: Any, encoder: PairEncoder) -> dict[str, int | None]:
     """Gives the token ids that make up the whole generation config.
 
     The base's own beams, penalties and least length are left out, as they were for another task.
     """
-    return {
-        "decoder_start_token_id": getattr(config, "decoder_start_token_id", None),
-        "eos_token_id": tokenizer.eos_token_id,
-        "pad_token_id": pad_id_of(tokenizer),
+    ids = {
+        "decoder_start_token_id": getattr(stock.config, "decoder_start_token_id", None),
+        "eos_token_id": encoder.tokenizer.eos_token_id,
+        "pad_token_id": pad_id_of(encoder.tokenizer),
     }
+    if encoder.target_argument == "text_target":
+        # An answer starts as every target did, which may be with the token of its language.
+        (whole,) = encoder.encode("text_target", ["a"])
+        (bare,) = encoder.encode("text_target", ["a"], add_special_tokens=False)
+        ids["decoder_start_token_id"] = int(decoder_inputs(stock, torch.tensor([whole]))[0, 0])
+        if whole[0] != bare[0]:
+            ids["forced_bos_token_id"] = whole[0]
+    return ids
 
 
 def answers_to(
     inputs: Sequence[Ids],
     stock: Any,
-    tokenizer: Any,
+    encoder: PairEncoder,
     most_tokens: int,
     ranks: Ranks,
     heartbeat: Callable[[], None],
 ) -> list[str]:
-    stock.generation_config = transformers.GenerationConfig(
-        **generation_ids(stock.config, tokenizer)
-    )
+    stock.generation_config = transformers.GenerationConfig(**generation_ids(stock, encoder))
     longest_first = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
     left, own = longest_first[ranks.rank :: ranks.world_size], dict[int, str]()
     while left:
         rows = max(1, min(_MOST_ROWS, _INPUT_TOKENS_PER_BATCH // len(inputs[left[0]])))
         chosen, left = left[:rows], left[rows:]
         ids = _generate(stock, [inputs[index] for index in chosen], most_tokens, ranks.device)
-        texts = tokenizer.batch_decode(
-            ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        texts = encoder.tokenizer.batch_decode(
+            ids,
+            skip_special_tokens=encoder.settings.special_tokens == "text",
+            clean_up_tokenization_spaces=False,
         )
         own.update(zip(chosen, texts, strict=True))
         heartbeat()
@@ -56,6 +66,7 @@ def answers_to(
 
 
 def _generate(stock: Any, rows: list[Ids], most_tokens: int, device: torch.device) -> list[Ids]:
+    """Gives the ids of each answer, without those that only start and end it."""
     is_causal, width = not stock.config.is_encoder_decoder, len(rows[0])
     inputs = torch.full((len(rows), width), stock.generation_config.pad_token_id)
     mask = torch.zeros_like(inputs)
@@ -68,4 +79,6 @@ def _generate(stock: Any, rows: list[Ids], most_tokens: int, device: torch.devic
     output = stock.generate(
         input_ids=inputs.to(device), attention_mask=mask.to(device), max_new_tokens=most_tokens
     )
-    return list(output[:, width if is_causal else 0 :].tolist())
+    config = stock.generation_config
+    start = width if is_causal else 1 + (config.forced_bos_token_id is not None)
+    return [list(takewhile(config.eos_token_id.__ne__, row)) for row in output[:, start:].tolist()]

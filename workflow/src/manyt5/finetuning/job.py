@@ -15,8 +15,8 @@ from manyt5.files.storage import write_atomically
 from manyt5.finetuning.encoding import PairEncoder, loss_warnings
 from manyt5.finetuning.finetuning_data import FinetuningData
 from manyt5.finetuning.generation import answers_to
-from manyt5.finetuning.preparation import MOST_PADDING, PreparedExamples, ReadPairs, prepare
-from manyt5.finetuning.stock_model import StockModel, load_stock, load_tokenizer, set_weights
+from manyt5.finetuning.preparation import MOST_PADDING, PreparedExamples, ReadPairs, encoder_of, prepare
+from manyt5.finetuning.stock_model import StockModel, load_stock, set_weights
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.history import Losses, stream_metrics
 from manyt5.results.records import Outcome, finish_started
@@ -69,14 +69,15 @@ def finetune(
     )
 
     def new_engine(_: bool) -> Engine:
-        stock = load_stock(state.base_folder, builder.dtype, settings.dropout).train()
-        return builder.engine(StockModel(stock, builder.layout.activation_checkpointing), settings)
+        stock = load_stock(state.base_folder, builder.dtype, settings.dropout, state.embedding_rows)
+        model = StockModel(stock.train(), builder.layout.activation_checkpointing)
+        return builder.engine(model, settings)
 
     if not (trained := train(context, setup_of(spec), state.run, data, new_engine)):
         return False
     gc.collect()
     step = trained.best_step = trained.best_step or trained.steps
-    encoder = PairEncoder(load_tokenizer(state.base_folder), state.is_causal, settings)
+    encoder = encoder_of(state.base_folder, settings, state)
     read_best = partial(read_weights, CheckpointFolders(spec.folder), step)
     scored = score(examples, _answerer(state, builder, encoder, read_best))
     if scored.is_test_split:
@@ -109,7 +110,7 @@ def _answerer(
 
     @cache
     def best_model() -> Any:
-        stock = load_stock(state.base_folder, builder.dtype)
+        stock = load_stock(state.base_folder, builder.dtype, rows=state.embedding_rows)
         set_weights(stock, read_best())
         builder.heartbeat()
         return stock.to(builder.ranks.device).eval()
@@ -117,7 +118,7 @@ def _answerer(
     return lambda texts: answers_to(
         encoder.inputs(texts),
         best_model(),
-        encoder.tokenizer,
+        encoder,
         most_tokens,
         builder.ranks,
         builder.heartbeat,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ from manyt5.finetuning.encoding import PairEncoder, loss_warnings
 from manyt5.finetuning.example_store import ExampleStore, write_examples
 from manyt5.finetuning.generation import pad_id_of
 from manyt5.finetuning.grouping import StepOrder, Widths, even_groups, padding_share
+from manyt5.finetuning.probes import make_probes, write_probes
 from manyt5.finetuning.stock_model import load_config, load_tokenizer
+from manyt5.finetuning.tuned_tokenizer import special_tokens_in, still_special, tuned_tokenizer
 from manyt5.recipe.batching import divisors
 from manyt5.recipe.layout import Layout
 from manyt5.results.checkpoint_folders import CheckpointFolders
@@ -27,6 +30,8 @@ from manyt5.stages.export import refuse_changed_weights
 from manyt5.stages.tuning_stage import TuningSpec
 
 MOST_PADDING = 0.15
+EXAMPLES = "examples"
+_PAIRS_PROBED = 8
 _REFERENCES = "references.json"
 _STEPS_LOOKED_AT = 200
 # This gives a task's inputs and targets, from the task, its files of one split, and whether the
@@ -57,14 +62,19 @@ class PreparedExamples:
 
 def prepare(spec: TuningSpec, read_pairs: ReadPairs) -> tuple[FinetuneState, PreparedExamples]:
     """Records the state of the fine-tune, after tokenizing its examples if they are not on disk."""
-    record, folder = spec.own_record(), spec.folder / "examples"
+    record, folder = spec.own_record(), spec.folder / EXAMPLES
     settings, hardware = spec.settings, spec.hardware
     if not CheckpointFolders(spec.folder).steps():
         refuse_changed_weights(spec.base_folder)
     state = record.state if isinstance(record, FinetuneRecord) else None
     found: TokenizedExamples | None = state
     if found is None or not (folder / _REFERENCES).exists():
-        tokenized = _tokenize(folder, spec.base_folder, settings, spec.tasks, read_pairs)
+        tokenized = _tokenize(folder, spec, read_pairs, found)
+        if found and tokenized.examples != found.examples:
+            raise UserError(
+                f"{folder} is gone, and the task files now give other examples than {spec.label} "
+                f"began with; restore it, or {spec.way_to_start_over}"
+            )
         if not all(tokenized.examples["train"].values()):
             raise UserError(
                 f"the training files of {spec.label} hold no examples; fetch them again"
@@ -98,22 +108,52 @@ def prepare(spec: TuningSpec, read_pairs: ReadPairs) -> tuple[FinetuneState, Pre
     return state, examples
 
 
+def encoder_of(base: Path, settings: TuningSettings, found: TokenizedExamples) -> PairEncoder:
+    """Gives the encoder with which a fine-tune began."""
+    return _encoder(base, settings, found.is_causal, found.special_tokens_found)
+
+
+def _encoder(
+    base: Path, settings: TuningSettings, is_causal: bool, specials: list[str] | None
+) -> PairEncoder:
+    """`specials` is None for a fine-tune of the first release, which read targets as inputs."""
+    tokenizer = tuned_tokenizer(base, settings, specials or [])
+    argument = "text" if is_causal or specials is None else "text_target"
+    if argument == "text_target" and not getattr(tokenizer, "tgt_lang", True):
+        raise UserError(
+            f"the tokenizer in {base} must know the targets' language; set source_language and "
+            "target_language to its codes for them"
+        )
+    return PairEncoder(tokenizer, is_causal, settings, argument)
+
+
 def _tokenize(
-    folder: Path,
-    base_folder: Path,
-    settings: TuningSettings,
-    tasks: Mapping[str, Task],
-    read_pairs: ReadPairs,
+    folder: Path, spec: TuningSpec, read_pairs: ReadPairs, started: TokenizedExamples | None
 ) -> TokenizedExamples:
-    config, tokenizer = load_config(base_folder), load_tokenizer(base_folder)
-    is_causal, pad_id = not config.is_encoder_decoder, pad_id_of(tokenizer)
-    examples, counts, warnings = {}, {}, []
-    for split in ("train", "validation"):
-        encoder = PairEncoder(tokenizer, is_causal, settings)
-        pairs = {name: read_pairs(t, getattr(t, split), is_causal) for name, t in tasks.items()}
-        examples[split] = write_examples(folder / split, pairs, encoder)
+    base, settings, config = spec.base_folder, spec.settings, load_config(spec.base_folder)
+    is_causal, splits = not config.is_encoder_decoder, ("train", "validation")
+
+    def pairs(split: str) -> dict[str, Iterable[Pair]]:
+        return {name: read_pairs(t, getattr(t, split), is_causal) for name, t in spec.tasks.items()}
+
+    if started:
+        specials = started.special_tokens_found
+    else:
+        tasks = (task for split in splits for task in pairs(split).values())
+        texts = chain.from_iterable(chain.from_iterable(tasks))
+        specials = special_tokens_in(texts, load_tokenizer(base), settings)
+    encoder = _encoder(base, settings, is_causal, specials)
+    pad_id, examples, counts = pad_id_of(encoder.tokenizer), {}, {}
+    warnings = _special_token_warnings(encoder, specials or [])
+    for split in splits:
+        encoder.counts.clear()
+        examples[split] = write_examples(folder / split, pairs(split), encoder)
         counts[split] = dict(encoder.counts)
         warnings += loss_warnings(split, counts[split])
+    first = [pair for task in pairs("train").values() for pair in islice(task, _PAIRS_PROBED)]
+    write_probes(folder, make_probes(encoder, first, specials or []))
+    rows = 1 + max(encoder.tokenizer.get_vocab().values())
+    may_grow = settings.add_tokens or settings.special_tokens == "tokens"
     train, validation = (
         ExampleStore(folder / split, is_causal, pad_id).lengths for split in examples
     )
@@ -126,7 +166,21 @@ def _tokenize(
         mean_lengths=(train.sum(0) / max(1, len(train))).tolist(),
         longest=np.concatenate([train, validation]).max(0, initial=0).tolist(),
         base_config=json.loads(config.to_json_string(use_diff=False)),
+        special_tokens_found=specials,
+        embedding_rows=rows if may_grow and rows > config.get_text_config().vocab_size else None,
     )
+
+
+def _special_token_warnings(encoder: PairEncoder, specials: list[str]) -> list[str]:
+    if not specials or encoder.settings.special_tokens == "tokens":
+        return []
+    unknown = encoder.tokenizer.unk_token
+    whole = still_special(encoder.tokenizer, [token for token in specials if token != unknown])
+    exception = f" (but for {whole[0]}, which this base cannot spell out)" if whole else ""
+    return [
+        f"the examples hold special tokens of the base, such as {' '.join(specials[:3])}, which "
+        f"are read as text{exception}; `special_tokens: tokens` would make each one token"
+    ]
 
 
 def _references(

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from manyt5.files.errors import UserError
+from manyt5.recipe.vocabulary import IGNORED
+from manyt5.sources.pretrained import refuse_without_tokenizer
 
 _PREFIX = "stock."
 
@@ -34,12 +36,17 @@ def load_config(folder: Path) -> Any:
 
 
 def load_tokenizer(folder: Path) -> Any:
+    refuse_without_tokenizer(folder)
     return _load(transformers.AutoTokenizer, folder)
 
 
 def load_stock(
-    folder: Path, dtype: torch.dtype = torch.float32, dropout: float | None = None
+    folder: Path,
+    dtype: torch.dtype = torch.float32,
+    dropout: float | None = None,
+    rows: int | None = None,
 ) -> Any:
+    """Loads the model in a folder. With `rows`, its vocabulary grows to that size."""
     config = load_config(folder)
     for key, value in config.to_dict().items() if dropout is not None else ():
         if ("dropout" in key or "pdrop" in key) and isinstance(value, float):
@@ -50,7 +57,40 @@ def load_stock(
     stock, report = _load(kind, folder, config=config, dtype=dtype, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{folder} lacks {missing[0]}, which would be random; fetch it again")
+    if rows:
+        _grow_vocabulary(stock, rows)
     return stock
+
+
+def _grow_vocabulary(stock: Any, rows: int) -> None:
+    """Gives each new token the mean of the old ones' rows, the same on every rank.
+
+    transformers 5's `resize_token_embeddings` would tie a T5's output layer to its embedding.
+    """
+    old_rows, output = stock.get_input_embeddings().num_embeddings, stock.get_output_embeddings()
+    embeddings = (module for module in stock.modules() if isinstance(module, nn.Embedding))
+    tables = [table for table in embeddings if table.num_embeddings == old_rows]
+    for tensor in {*(table.weight for table in tables), *output.parameters()}:
+        if len(tensor) == old_rows:
+            mean = tensor.data.float().mean(0, keepdim=True).to(tensor.dtype)
+            tensor.data = torch.cat([tensor.data, *[mean] * (rows - old_rows)])
+    for table in tables:
+        table.num_embeddings = rows
+    output.out_features = len(output.weight)
+    if (bias := getattr(stock, "final_logits_bias", None)) is not None:
+        stock.final_logits_bias = functional.pad(bias, (0, output.out_features - bias.shape[1]))
+    for key in ("vocab_size", "decoder_vocab_size"):
+        if getattr(stock.config, key, None) == old_rows:
+            setattr(stock.config, key, rows)
+
+
+def decoder_inputs(stock: Any, targets: Tensor) -> Tensor:
+    """Gives the targets moved one place on, behind the token that starts the decoder."""
+    if hasattr(stock, "prepare_decoder_input_ids_from_labels"):
+        prepared: Tensor = stock.prepare_decoder_input_ids_from_labels(targets)
+        return prepared
+    moved = functional.pad(targets[:, :-1], (1, 0), value=stock.config.decoder_start_token_id)
+    return moved.masked_fill(moved == IGNORED, stock.config.pad_token_id)
 
 
 def set_weights(stock: nn.Module, checkpoint: Mapping[str, Tensor]) -> None:
@@ -72,7 +112,7 @@ class StockModel(nn.Module):
         """
         options = {"input_ids": inputs, "attention_mask": input_mask.long(), "use_cache": False}
         if self.stock.config.is_encoder_decoder:
-            options["decoder_input_ids"] = self.stock.prepare_decoder_input_ids_from_labels(targets)
+            options["decoder_input_ids"] = decoder_inputs(self.stock, targets)
         # transformers' own loss would be a mean, and in bf16.
         logits = self.stock(**options).logits.float()
         losses = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")

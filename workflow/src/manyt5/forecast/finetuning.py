@@ -116,15 +116,15 @@ def count_pairs(tasks: Mapping[str, Task], settings: TuningSettings) -> ExampleC
         )
         examples = dict.fromkeys(tasks, _ASSUMED_EXAMPLES)
         return ExampleCounts(examples, (limits[0] / 2, limits[1] / 2), [warning])
-    examples, tokens = dict.fromkeys(tasks, 0), [0.0, 0.0]
+    examples, tokens, notes = dict.fromkeys(tasks, 0), [0.0, 0.0], list[str]()
     for name, task in tasks.items():
-        for pair in task.pairs(task.train):
+        for pair in task.pairs(task.train, notes):
             examples[name] += 1
             for side, text in enumerate(pair):
                 tokens[side] += min(limits[side], 1 + len(text.encode()) / _BYTES_PER_TOKEN)
-        list(task.pairs(task.validation))
+        list(task.pairs(task.validation, notes))
     total = sum(examples.values())
-    return ExampleCounts(examples, (tokens[0] / total, tokens[1] / total))
+    return ExampleCounts(examples, (tokens[0] / total, tokens[1] / total), list(dict.fromkeys(notes)))
 
 
 def base_config(campaign: Campaign, base: str, warnings: list[str]) -> Mapping[str, Any]:
@@ -140,8 +140,14 @@ def base_config(campaign: Campaign, base: str, warnings: list[str]) -> Mapping[s
         baseline = campaign.config.baselines.get(base)
         source = Pretrained(baseline.base if baseline else base)
         try:
-            return source.config()
+            found = source.config()
         except UserError as error:
             warnings.append(f"{error}. The plan takes it to be as large as T5 base")
+        else:
+            try:
+                source.check_files()
+            except UserError as error:
+                warnings.append(str(error))
+            return found
     config: dict[str, Any] = config_files(shape, vocab_size)["config.json"]
     return config

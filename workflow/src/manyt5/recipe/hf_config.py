@@ -5,6 +5,14 @@ from typing import Any
 from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, POSITION_MAX_DISTANCE, Shape
 from manyt5.recipe.vocabulary import EOS_ID, PAD_ID
 
+# This is the one name for a plain `tokenizer.json` that both transformers 4 and 5 load.
+GENERIC_TOKENIZER = "PreTrainedTokenizerFast"
+# T5Tokenizer builds a pipeline of its own, and would silently give other ids. It refuses a config
+# with a key that names one of its own callables: `model` in transformers 5, and the other key in 4.
+T5_TOKENIZER_REFUSAL = dict.fromkeys(
+    ["model", "get_spm_processor"], "Load this with AutoTokenizer. T5Tokenizer would misread text."
+)
+
 
 def config_files(shape: Shape, vocab_size: int) -> dict[str, Any]:
     """Gives the content of `config.json` and `generation_config.json`.

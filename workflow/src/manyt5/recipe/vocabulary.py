@@ -11,6 +11,8 @@ IGNORED = -100
 NAME_CHARACTERS = "".join(sorted(set("<pad></s><unk><extra_id_><0x0123456789ABCDEF>")))
 FIXED_PIECES = 3 + len("\n") + 256 + len(NAME_CHARACTERS)
 MIN_LEARNED_PIECES = 16
+# A tokenizer that is loaded wrongly tends to show it on this text.
+AWKWARD_TEXT = "Two  spaces,\na newline, smørbrød, می‌خواهم, 語 and \U0001f469‍\U0001f52c."
 
 
 def smallest_vocab_size(sentinels: int) -> int:

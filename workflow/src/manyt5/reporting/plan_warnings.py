@@ -103,6 +103,7 @@ def campaign_warnings(graph: Graph, billed_gpu_hours_left: float) -> Iterator[st
         yield over_budget
     yield from graph.problems
     yield from graph.warnings
+    yield from graph.guesses
     guessed = (s for s in graph.of_kind(ShardStage) if s.text.corpus_characters.basis == "assumed")
     if unknown := [s.spec.language for s in guessed if not s.spec.corpus.files_for("train")]:
         yield (

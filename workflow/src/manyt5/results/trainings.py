@@ -70,6 +70,15 @@ class TokenizedExamples(Stored):
     mean_lengths: tuple[float, float]
     longest: tuple[int, int]
     base_config: dict[str, Any]
+    # These are the base's special tokens that the examples hold. The first release noted none.
+    special_tokens_found: list[str] | None = None
+    # This is set if the base's embedding has to grow, for tokens that were added.
+    embedding_rows: int | None = None
+
+    @property
+    def is_of_first_release(self) -> bool:
+        """Tells whether the examples were read and encoded by the first release's rules."""
+        return self.special_tokens_found is None
 
 
 class FinetuneState(TrainingState, TokenizedExamples, BaseUsed):

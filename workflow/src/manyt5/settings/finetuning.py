@@ -1,12 +1,13 @@
 """These are the settings of a fine-tune and of its tasks."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from manyt5.files.values import (
     EmptyIfNull,
     Keyword,
+    Listed,
     Maybe,
     Real,
     Strict,
@@ -17,7 +18,14 @@ from manyt5.settings.names import safe_name
 from manyt5.settings.training import TrainingSettings
 
 Name = Annotated[str, AfterValidator(safe_name)]
-_Paths = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])]
+_OneOrMany = BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])
+_Paths = Annotated[list[str], _OneOrMany]
+
+
+def _without_spaces(tokens: list[str]) -> list[str]:
+    for token in (token for token in tokens if token.split() != [token]):
+        raise ValueError(f'{token!r} is empty or holds a space; list the tokens as ["<a>", "<b>"]')
+    return list(dict.fromkeys(tokens))
 
 
 class TuningSettings(TrainingSettings):
@@ -40,6 +48,10 @@ class TuningSettings(TrainingSettings):
     validation_sequences: limits.Tally = 1_024
     early_stopping_patience: Maybe[limits.Tally] = 5
     generation_examples: limits.TallyOrZero = 500
+    special_tokens: Annotated[Literal["text", "tokens"], Keyword] = "text"
+    add_tokens: Annotated[list[str], _OneOrMany, AfterValidator(_without_spaces)] = Field(default=[])
+    source_language: Maybe[str] = None
+    target_language: Maybe[str] = None
 
     @property
     def longest_row(self) -> int:
@@ -56,6 +68,7 @@ class _Pairs(Strict):
     input_field: str = "input"
     target_field: str = "target"
     template: Maybe[str] = None
+    columns: Listed[str] = Field(default=[])
 
 
 class TaskSettings(_Pairs):

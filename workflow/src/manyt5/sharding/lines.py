@@ -41,6 +41,17 @@ def trimmed(line: bytes) -> bytes:
     return line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\x1a")
 
 
+def with_newlines_between_objects(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Turns a carriage return that ends a line of JSON Lines into a newline."""
+    held = b""
+    for chunk in chunks:
+        if held or b"\r" in chunk:
+            chunk = (held + chunk).replace(b"\r{", b"\n{")
+            # The next chunk may start with the brace.
+            chunk, held = (chunk[:-1], b"\r") if chunk.endswith(b"\r") else (chunk, b"")
+        yield chunk
+
+
 def _newlines(chunk: bytes) -> NDArray[np.intp]:
     """Gives the positions of a chunk's newlines.
 

@@ -10,7 +10,7 @@ import orjson
 
 from manyt5.files.errors import UserError
 from manyt5.settings.training import TextSettings
-from manyt5.sharding.lines import OverlongLine, split_lines, trimmed
+from manyt5.sharding.lines import OverlongLine, split_lines, trimmed, with_newlines_between_objects
 from manyt5.sharding.streams import DECODING_ERRORS, utf8_chunks
 from manyt5.sharding.tally import Draw, Tally
 from manyt5.sources.corpus import file_format
@@ -56,7 +56,9 @@ class Reader:
         draw = Draw(tally, self.sample_rate, self.seed)
         stored_bytes = max(1, path.stat().st_size)
         with path.open("rb") as file:
-            for lines in split_lines(utf8_chunks(path, file), self._max_record_bytes):
+            chunks = utf8_chunks(path, file)
+            chunks = with_newlines_between_objects(chunks) if is_json else chunks
+            for lines in split_lines(chunks, self._max_record_bytes):
                 tally.share_of_file_read = file.tell() / stored_bytes
                 if isinstance(lines, OverlongLine):
                     if draw.among_next(1):

@@ -58,7 +58,7 @@ def refuse_malformed(spec: ShardSpec, tallies: Sequence[Tally]) -> None:
 
 
 def shard_warnings(spec: ShardSpec, manifest: ShardManifest, tallies: Sequence[Tally]) -> list[str]:
-    warnings = []
+    warnings = list(spec.corpus.doubts())
     if manifest.documents_malformed:
         warnings.append(f"{_malformed_text(tallies)} and were left out")
     if empty := [tally.name for tally in tallies if not tally.documents_read]:

@@ -6,6 +6,7 @@ A damaged file raises an error.
 import bz2
 import codecs
 import gzip
+import json
 import lzma
 import zlib
 from collections.abc import Iterator
@@ -15,8 +16,6 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import zstandard
-
-from manyt5.files.text_files import wide_encoding
 
 CHUNK_BYTES = 2**19
 DECODING_ERRORS = (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error, zstandard.ZstdError)
@@ -30,8 +29,8 @@ _END_MARK = b"\n" + b" \t" * 64 + b"\n"
 def utf8_chunks(path: Path, file: IO[bytes]) -> Iterator[bytes]:
     chunks = _decompressed_chunks(path.suffix.lower(), file)
     first = next(chunks, b"")
-    encoding = wide_encoding(first)
-    if encoding is None:
+    encoding = json.detect_encoding(first)
+    if encoding.startswith("utf-8"):
         return chain([first], chunks)
     texts = codecs.iterdecode(chain([first], chunks), encoding, "surrogatepass")
     return (text.encode(errors="surrogatepass") for text in texts)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from manyt5.files.errors import UserError
 from manyt5.files.values import Strict
+from manyt5.sources.splits import Reading, read_names
 
 Role = Literal["train", "validation", "test split", "other quality bin", "unknown format"]
 Format = Literal["jsonl", "text", "parquet", "arrow"]
@@ -29,9 +30,15 @@ _NOT_TEXT = re.compile(
     r"|(readme|licen[cs]e)(\.md|\.txt)?|sources\.md|_success|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
-_VALIDATION = re.compile(r"(^|[/._-])(validation|valid|val|dev)([/._\d-]|$)", re.IGNORECASE)
-_TEST = re.compile(r"(^|[/._-])test([/._\d-]|$)", re.IGNORECASE)
 _QUALITY_BIN = re.compile(r"(\d+)_\d+\.")
+_DOUBTS: dict[Role, tuple[str, str]] = {
+    "train": (
+        "trained on, although the name has a split's word",
+        "move it into a folder named `validation` or `test`",
+    ),
+    "validation": ("taken by name for the validation split, and not trained on", "rename it"),
+    "test split": ("taken by name for a test split, and not read", "rename it"),
+}
 
 
 class CorpusFile(Strict):
@@ -49,9 +56,30 @@ class Corpus(Strict):
     location: str
     root: Path
     files: list[CorpusFile]
+    # These files have a split's word in their names, which may or may not be meant as one.
+    doubtful_names: list[str] = []  # noqa: RUF012
 
     def files_for(self, *roles: Role) -> list[CorpusFile]:
         return [file for file in self.files if file.role in roles]
+
+    def doubts(self) -> Iterator[str]:
+        """Says which roles are guesses, and how to give those files the other role."""
+        doubtful = set(self.doubtful_names)
+        for role, (reading, way_out) in _DOUBTS.items():
+            if names := [file.name for file in self.files_for(role) if file.name in doubtful]:
+                yield f"{_listed(names)} {reading}; if that is wrong, {way_out}"
+
+    def roles_by_name(self) -> Iterator[str]:
+        """Says which files are not trained on because of their names, and which might be meant so."""
+        doubtful = set(self.doubtful_names)
+        for role in ("validation", "test split"):
+            if names := [file.name for file in self.files_for(role) if file.name not in doubtful]:
+                yield f"{_listed(names)} {_DOUBTS[role][0]}"
+        yield from self.doubts()
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "") + ":"
 
 
 def file_format(name: str) -> Format | None:
@@ -91,12 +119,16 @@ def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
             f"the corpus at {location} cannot be listed: {error.filename}: {error.strerror}; "
             "mend the permissions or the link"
         ) from None
-    roles = {name: _role(name, quality_bins) for name in sorted(sizes)}
+    stems = {name: without_endings(name) for name in sizes if file_format(name)}
+    by_stem = read_names(set(stems.values()))
+    readings = {name: by_stem[stem] for name, stem in stems.items() if stem in by_stem}
+    roles = {name: _role(name, readings.get(name), quality_bins) for name in sorted(sizes)}
     if not {"train", "other quality bin"} & set(roles.values()) and len(roles) == 1:
         # A lone file is the corpus, whatever it is called.
         roles = {name: "train" if file_format(name) else role for name, role in roles.items()}
     files = [CorpusFile(name=name, stored_bytes=sizes[name], role=roles[name]) for name in roles]
-    return Corpus(location=location, root=root, files=files)
+    doubtful = sorted(name for name in readings if readings[name].is_doubtful and len(roles) > 1)
+    return Corpus(location=location, root=root, files=files, doubtful_names=doubtful)
 
 
 def _size_unless_gone(file: Path) -> int | None:
@@ -119,13 +151,11 @@ def _files_under(path: Path) -> Iterator[Path]:
         yield from _files_under(path / name)
 
 
-def _role(name: str, quality_bins: Sequence[int]) -> Role:
+def _role(name: str, reading: Reading | None, quality_bins: Sequence[int]) -> Role:
     if not file_format(name):
         return "unknown format"
-    if _VALIDATION.search(name):
-        return "validation"
-    if _TEST.search(name):
-        return "test split"
+    if reading and reading.split != "train":
+        return reading.split
     quality_bin = _QUALITY_BIN.match(Path(name).name)
     if quality_bins and not (quality_bin and int(quality_bin[1]) in quality_bins):
         return "other quality bin"

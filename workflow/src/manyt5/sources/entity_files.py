@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from manyt5.files.errors import UserError
@@ -10,6 +11,8 @@ from manyt5.files.text_files import read_text
 
 _WIKIANN_TAGS = dict(enumerate(["O", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC"]))
 _TAG = re.compile(r"O|[BI]-\w+")
+# Universal NER's own preparation reads these as O. `-` is on words that derive from a name.
+_NO_ENTITY = re.compile(r"-|[BI]-(OTH|O)")
 Tagged = Iterator[tuple[list[str], list[str]]]
 
 
@@ -27,6 +30,17 @@ def count_sentences(path: Path) -> int:
         return int(pyarrow.parquet.read_metadata(path).num_rows)
     except (pyarrow.ArrowException, OSError):
         return sum(1 for _ in read_tagged(path))  # Reading it says what is wrong.
+
+
+def has_tags_of_no_entity(path: Path) -> bool:
+    """Tells whether a file has tags that the first release took for entities, and that are none."""
+    pattern = r"(?m)^[^#\t\n][^\t\n]*\t[^\t\n]*\t[BI]-(OTH|O)\b"
+    return path.suffix == ".iob2" and bool(re.search(pattern, read_text(path)))
+
+
+def first_words(path: Path) -> str:
+    """Gives the words of a file's first sentences, from which its script can be told."""
+    return " ".join(word for words, _ in islice(read_tagged(path), 100) for word in words)
 
 
 def _wikiann(path: Path) -> Tagged:
@@ -47,10 +61,11 @@ def _universal_ner(path: Path) -> Tagged:
             tokens, tags = [], []
         elif line.strip() and not line.startswith("#"):
             cells = line.split("\t")
-            if len(cells) < 3 or not _TAG.fullmatch(cells[2].strip()):
+            tag = cells[2].strip() if len(cells) >= 3 else ""
+            if not _TAG.fullmatch(tag := "O" if _NO_ENTITY.fullmatch(tag) else tag):
                 raise UserError(
                     f"{path} line {number}: expected an index, a token and a tag such as B-PER, "
                     "with tabs between them; mend the line"
                 )
             tokens.append(cells[1])
-            tags.append(cells[2].strip())
+            tags.append(tag)

@@ -1,14 +1,24 @@
 """This module finds a task's files for a language, whichever code their makers used for it."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import langcodes
+import regex
 from langcodes.data_dicts import LIKELY_SUBTAGS
 
-_SERBO_CROATIAN = ("bos_Latn", "hrv_Latn", "srp_Latn")
+from manyt5.files.errors import UserError
+
+# Data sets file these languages under a wider one, for which CLDR has another member or none.
+_WIDER_LANGUAGES = {
+    **dict.fromkeys(["bos_Latn", "hrv_Latn", "srp_Latn"], "hbs"),
+    **{"pbt_Arab": "ps", "quy_Latn": "qu", "fuv_Latn": "ff"},
+}
+# ISO 15924 has these codes for what are, to Unicode, several scripts or a part of one.
+_UNICODE_SCRIPTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani Hira Kana", "Kore": "Hang Hani"}
 
 
 class EvaluationFolder:
@@ -17,6 +27,7 @@ class EvaluationFolder:
     def __init__(self, key: str, folder: str | None, patterns: Sequence[str]) -> None:
         self._key, self._folder, self._patterns = key, folder, patterns
         self.files: list[Path] = []
+        self._guesses: dict[str, str] = {}
         if folder is not None:
             root = Path(folder).expanduser()
             for path in sorted(path for pattern in patterns for path in root.rglob(pattern)):
@@ -33,27 +44,77 @@ class EvaluationFolder:
             f"{' or '.join(self._patterns)}; put the files there, or remove the key"
         )
 
-    @staticmethod
-    def codes_for(language: str, codes: Collection[str]) -> list[str]:
-        """Gives those of a data set's own codes that stand for a language of the table."""
+    @property
+    def guesses(self) -> str | None:
+        """Says which files were given a language or a script that their names do not state."""
+        listed = "; ".join(self._guesses.values())
+        return (
+            f"evaluation.{self._key}: {listed}. Files that are named as the row are used as they are"
+            if listed
+            else None
+        )
+
+    def codes_for(
+        self, language: str, codes: Collection[str], sample_of: Callable[[str], str] | None = None
+    ) -> list[str]:
+        """Gives those of a data set's own codes that stand for a language of the table.
+
+        `sample_of` gives some text of a code's files. Without it, they are taken to be in their
+        language's usual script.
+        """
         if language in codes:
             return [language]
         same = [code for code in codes if _language(code) == _language(language)]
-        if not same and language in _SERBO_CROATIAN and "hbs" in codes:
-            return ["hbs"]
-        own_script = language.partition("_")[2]
-        return [code for code in same if not own_script or _script(code) in (own_script, None)]
+        if not same and (wider := _WIDER_LANGUAGES.get(language)):
+            same = [code for code in codes if _language(code) == _language(wider)]
+        return [code for code in same if self._serves(code, language, sample_of)]
+
+    def why_none(self, language: str) -> str:
+        """Says why `codes_for` has found nothing for a language."""
+        is_other = self._guesses.get(language, "").startswith(f"{language} is not")
+        return f"its files are not in the {language.partition('_')[2]} script" if is_other else "no files"
+
+    def _serves(self, code: str, language: str, sample_of: Callable[[str], str] | None) -> bool:
+        script, stated = language.partition("_")[2], code.partition("_")[2]
+        if script and stated and script != stated:
+            return False
+        is_guess = _language(code, False) != _language(language, False)
+        if script and not stated:
+            # The two forms of Chinese share most of their characters.
+            is_seen = None if script in ("Hans", "Hant") else _is_in(script, code, sample_of)
+            if is_seen is False:
+                self._guesses[language] = f"{language} is not scored on {code}, in another script"
+                return False
+            if is_seen is None and _usual_script(code) not in (script, None):
+                return False
+            is_guess |= is_seen is None
+        if is_guess:
+            self._guesses[language] = f"{code} is taken to be {language}"
+        return True
+
+
+def _is_in(script: str, code: str, sample_of: Callable[[str], str] | None) -> bool | None:
+    """Tells whether most letters of a code's files are in a script, or gives None if unknown."""
+    # A file that cannot be read is reported by the job that needs it.
+    with suppress(UserError, regex.error):
+        sample = sample_of(code) if sample_of else ""
+        if letters := "".join(regex.findall(r"\p{Letter}", sample)):
+            classes = "".join(rf"\p{{scx={s}}}" for s in _UNICODE_SCRIPTS.get(script, script).split())
+            # Text in any script has names in Latin letters, and they take many more of those.
+            least_share = 0.5 if script == "Latn" else 0.25
+            return len(regex.findall(f"[{classes}]", letters)) >= least_share * len(letters)
+    return None
 
 
 @cache
-def _language(code: str) -> str:
-    """Gives a standard tag, the same for `cmn_Hans` and `zh`, or for `ekk`, `est` and `et`."""
+def _language(code: str, widens: bool = True) -> str:
+    """Gives a standard tag, the same for `est` and `et`, and if it widens also for `ekk`."""
     bare = code.partition("_")[0]
-    return langcodes.standardize_tag(bare, macro=True) if re.fullmatch("[a-z]{2,3}", bare) else code
+    return langcodes.standardize_tag(bare, macro=widens) if re.fullmatch("[a-z]{2,3}", bare) else code
 
 
-def _script(code: str) -> str | None:
-    """Gives the script that a code states, or else its language's usual one, if that is known."""
+def _usual_script(code: str) -> str | None:
+    """Gives the script in which a language is most often written, if that is known."""
     likely = LIKELY_SUBTAGS.get(_language(code))
     usual = langcodes.Language.get(likely).script if likely else None
-    return code.partition("_")[2] or ("Hang" if usual == "Kore" else usual)
+    return "Hang" if usual == "Kore" else usual

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from manyt5.results.trainings import TrainingRecord
 from manyt5.settings.training import ModelSettings, merge_settings
 from manyt5.sources.architectures import t5_shape
 from manyt5.sources.pretrained import Pretrained
+from manyt5.sources.tokenizer_json import sentencepiece_model
 
 _SENTINEL = re.compile(r"▁?<extra_id_\d+>")
 
@@ -37,6 +39,8 @@ def without_sentinels(path: Path, content: bytes) -> tuple[Any, int]:
 
     mT5's model has sentinels, and T5's has none.
     """
+    if path.suffix == ".json":
+        content = sentencepiece_model(path, content)
     try:
         model = sentencepiece_model_pb2.ModelProto.FromString(content)
     except DecodeError:
@@ -73,9 +77,7 @@ def with_given_parts(
         given = GivenTokenizer(path=None, **saved["given_tokenizer"])
         return merge_settings(ModelSettings, dict(settings), kept), given
 
-    source = Pretrained(settings.given_tokenizer)
-    is_file = source.path.is_file() or source.path.suffix == ".model"
-    path = source.path if is_file else source.small_file(TOKENIZER_MODEL)
+    path = _tokenizer_file(Pretrained(settings.given_tokenizer))
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -101,3 +103,15 @@ def with_given_parts(
             )
     given = GivenTokenizer(path=path, checksum=checksum_of(content), sentinels=sentinels)
     return settings.model_copy(update=derived), given
+
+
+def _tokenizer_file(source: Pretrained) -> Path:
+    """Gives a model's SentencePiece file, or else the `tokenizer.json` that transformers 5 saves."""
+    if source.path.is_file() or source.path.suffix in (".model", ".json"):
+        return source.path
+    try:
+        return source.small_file(TOKENIZER_MODEL)
+    except UserError:
+        with suppress(UserError):
+            return source.small_file("tokenizer.json")
+        raise

@@ -12,6 +12,7 @@ from manyt5.files.errors import UserError
 
 # Many repositories hold their weights in several formats; the first that is there is taken.
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_VOCABULARY_FILES = ("tokenizer.json", "*.model", "*.spm", "vocab*")
 _BYTES_CHECKED = 2**20
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", re.ASCII)
 
@@ -47,6 +48,12 @@ class Pretrained:
             )
         return self.path / name
 
+    def check_files(self) -> None:
+        """Refuses a model without a config, or a folder without a tokenizer."""
+        self.config()
+        if not self.on_hub:
+            refuse_without_tokenizer(self.path)
+
     def checksum(self) -> str | None:
         """Gives a checksum of a folder's config and the two ends of each weight file.
 
@@ -68,6 +75,19 @@ class Pretrained:
             return dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError) as error:
             raise UserError(f"{path} is not a JSON object ({error}); restore it") from None
+
+
+def refuse_without_tokenizer(folder: Path) -> None:
+    """Refuses a folder for which transformers would make up a tokenizer that knows no word."""
+    if any(any(folder.glob(pattern)) for pattern in _VOCABULARY_FILES):
+        return
+    # ByT5 reads bytes, and so has no vocabulary.
+    config = folder / "tokenizer_config.json"
+    if not (config.is_file() and b"ByT5" in config.read_bytes()):
+        raise UserError(
+            f"{folder} has no tokenizer: there is no tokenizer.json, spiece.model or vocabulary "
+            "file in it; save the model's tokenizer there, with `save_pretrained`"
+        )
 
 
 @cache

@@ -25,12 +25,14 @@ class Task(Strict):
     target_field: str = "target"
     template: str | None = None
     weight: float | None = None
+    columns: list[str] = []  # noqa: RUF012
 
     @property
     def missing_files(self) -> list[Path]:
         return [path for path in [*self.train, *self.validation] if not path.is_file()]
 
-    def pairs(self, files: Iterable[Path]) -> Iterator[Pair]:
+    def pairs(self, files: Iterable[Path], notes: list[str] | None = None) -> Iterator[Pair]:
+        """Yields the inputs and targets. Any guess about how to read a file goes to `notes`."""
         named = filter(None, _PLACEHOLDER.findall(self.template or ""))
         fields = list(named) if self.template else [self.input_field]
         if not fields:
@@ -39,7 +41,8 @@ class Task(Strict):
             if not path.is_file():
                 raise UserError(f"there is no task file at {path}; put it there, or mend the path")
             is_empty = True
-            for place, record in read_records(path, [*fields, self.target_field]):
+            needed = list(dict.fromkeys([*fields, self.target_field]))
+            for place, record in read_records(path, needed, (), self.columns, notes):
                 is_empty = False
                 yield self._pair(place, record)
             if is_empty:
@@ -63,7 +66,11 @@ def _text(place: str, record: dict[str, Any], field: str) -> str:
         return json.dumps(value)
     if not isinstance(value, str):
         kind = "null" if value is None else f"a {type(value).__name__}"
-        raise UserError(f"{place}: {field!r} is {kind}, not text; mend or remove the record")
+        advice = "mend or remove the record"
+        if value and isinstance(value, list | dict):
+            inside = "[0]" if isinstance(value, list) else f".{next(iter(value))}"
+            advice = f"name a field inside it, such as `{field}{inside}`"
+        raise UserError(f"{place}: {field!r} is {kind}, not text; {advice}")
     if re.search("[\ud800-\udfff]", value):
         raise UserError(f"{place}: {field!r} has a lone surrogate; mend or remove the record")
     return value

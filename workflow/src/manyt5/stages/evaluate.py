@@ -137,6 +137,7 @@ class EvaluateStage(Stage[EvaluateSpec, Manifest]):
             if baseline := stage.campaign.config.baselines.get(stage.spec.model):
                 with problems.collecting(f"{CONFIG_FILE} (baseline {stage.spec.model})"):
                     _refuse_other_than_t5(Pretrained(baseline.base).config())
+                    Pretrained(baseline.base).check_files()
         return problems.as_error().problems
 
 

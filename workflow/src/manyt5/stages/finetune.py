@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
+from manyt5.files.delimited_files import MARKS_ARE_KEPT
 from manyt5.files.errors import Problems, UserError
 from manyt5.forecast.finetuning import ExampleCounts, count_pairs
-from manyt5.results.trainings import TrainingRecord
+from manyt5.results.trainings import FinetuneRecord, TrainingRecord
 from manyt5.sources.pretrained import Pretrained
 from manyt5.stages.fetch import outside_model
 from manyt5.stages.tuning_stage import TuningSpec, TuningStage, tuning_fields
@@ -16,6 +19,10 @@ from manyt5.stages.tuning_stage import TuningSpec, TuningStage, tuning_fields
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign
     from manyt5.stages.graph import Graph
+
+# These models' tokenizers encode a target in another way than an input.
+_TRANSLATION_MODELS = ("marian", "mbart", "m2m_100", "nllb-moe", "plbart", "fsmt")
+_T5_S_SPECIAL_TOKEN = re.compile(r"</s>|<pad>|<extra_id_\d+>")
 
 
 class FinetuneSpec(TuningSpec):
@@ -58,6 +65,28 @@ class FinetuneStage(TuningStage[FinetuneSpec]):
     def count_examples(self) -> ExampleCounts:
         return count_pairs(self.spec.tasks, self.spec.settings)
 
+    def differences_from_a_new_start(self) -> Iterator[str]:
+        record = self.started_record()
+        if isinstance(record, FinetuneRecord) and record.state.is_of_first_release:
+            for difference in self._newer_readings(record.state.base_config.get("model_type", "")):
+                yield (
+                    f"{self.spec.model} keeps its examples as an earlier release read them. In a "
+                    f"new fine-tune, {difference}; for that, {self.spec.way_to_start_over}"
+                )
+
+    def _newer_readings(self, model_type: str) -> Iterator[str]:
+        if model_type in _TRANSLATION_MODELS:
+            yield "the targets would be encoded in their own language"
+        notes, has_special_tokens = list[str](), False
+        for task in self.spec.tasks.values():
+            with suppress(UserError):  # The training has its own copy, so the files may be gone.
+                for pair in task.pairs([*task.train, *task.validation], notes):
+                    has_special_tokens |= bool(_T5_S_SPECIAL_TOKEN.search(" ".join(pair)))
+        if kept := [note for note in notes if MARKS_ARE_KEPT in note]:
+            yield f"{kept[0].partition(MARKS_ARE_KEPT)[0].rstrip(': ')} would keep its quote marks"
+        if has_special_tokens and "t5" in model_type:
+            yield "`</s>` and the like would be the same in training as to whoever uses the export"
+
     @property
     def input_files(self) -> list[str]:
         """Gives the task files, or none once the fine-tune has started and has its own copy."""
@@ -72,5 +101,5 @@ class FinetuneStage(TuningStage[FinetuneSpec]):
                 problems.add(f"there is no task file at {path}; mend the path", stage.place)
             if stage.spec.base_name not in stage.campaign.scored_models:
                 with problems.collecting(stage.place):
-                    Pretrained(stage.spec.base_name).config()
+                    Pretrained(stage.spec.base_name).check_files()
         return problems.as_error().problems

@@ -170,15 +170,14 @@ class Graph:
     @property
     def warnings(self) -> list[str]:
         """Gives what the user should know about started trainings, and stops nothing."""
-        kept = [
-            f"{shard.spec.language} keeps the text that a training began with, although "
-            f"{', '.join(shard.unused_changes[:3])}"
-            f"{' and more' if shard.unused_changes[3:] else ''}. To use the corpus as it is now, "
-            "run `manyt5 retrain` for each model that reads it"
-            for shard in self.of_kind(ShardStage)
-            if shard.unused_changes
-        ]
+        kept = [each for stage in self.stages for each in stage.differences_from_a_new_start()]
         return [*kept, *repeated_trainings(self.campaign, self._training_identities)]
+
+    @property
+    def guesses(self) -> list[str]:
+        """Gives what was guessed about a file's role, language or script."""
+        by_tasks = (task.folder.guesses for task in self.evaluation_tasks.values())
+        return [*(each for stage in self.stages for each in stage.guesses()), *filter(None, by_tasks)]
 
     @property
     def problems(self) -> list[str]:

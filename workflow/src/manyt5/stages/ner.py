@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 
 from manyt5.campaign.finetunes import Finetune, tuning_settings
-from manyt5.files.errors import Problems
+from manyt5.files.errors import Problems, UserError
 from manyt5.forecast.finetuning import ExampleCounts
+from manyt5.results.trainings import FinetuneRecord
 from manyt5.settings.config import CONFIG_FILE
-from manyt5.sources.entity_files import count_sentences
+from manyt5.sources.entity_files import count_sentences, has_tags_of_no_entity
 from manyt5.sources.tasks import Task
 from manyt5.stages.tuning_stage import TuningSpec, TuningStage, tuning_fields
 
@@ -53,6 +56,18 @@ class NerStage(TuningStage[NerSpec]):
             built_in_defaults={},
         )
         super().__init__(graph, spec, source.stages)
+
+    def differences_from_a_new_start(self) -> Iterator[str]:
+        spec, task = self.spec, self.spec.tasks[self.spec.language]
+        with suppress(UserError):  # The stage's obstacles name a file that cannot be read.
+            record = self.started_record() if task.train[0].suffix == ".iob2" else None
+            is_kept = isinstance(record, FinetuneRecord) and record.state.is_of_first_release
+            if is_kept and any(map(has_tags_of_no_entity, [*task.train, *task.test])):
+                yield (
+                    f"{spec.title} began when the tags OTH and B-O still counted as entities, and "
+                    f"a new one would read them as O; for that, delete {spec.folder} and "
+                    f"{spec.results.evaluation(spec.model)}"
+                )
 
     def count_examples(self) -> ExampleCounts:
         language, settings = self.spec.language, self.spec.settings

@@ -20,6 +20,7 @@ from manyt5.results.trainings import TrainingRecord
 from manyt5.settings.config import CONFIG_FILE
 from manyt5.settings.training import TextSettings
 from manyt5.sources.corpus import Corpus, CorpusFile, work_units
+from manyt5.sources.splits import first_release_s_validation
 from manyt5.stages.spec import CpuSpec
 from manyt5.stages.stage import Stage
 
@@ -102,12 +103,12 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             corpus = language.corpus
         problems.raise_if_any()
         identity = text_identity(campaign, language)
-        self.unused_changes = _changes_since(identity["corpus"], corpus)
+        self._unused_changes = _changes_since(identity, corpus)
         spec = ShardSpec(
             results_root=campaign.results.root,
             identity=identity,
             language=code,
-            corpus=_with_only(identity["corpus"], corpus),
+            corpus=_with_only(identity, corpus),
             settings=language.settings,
             seed=campaign.config.seed,
             stated_characters=language.row.characters,
@@ -138,6 +139,18 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             files=min(units, 256) + 6,
             is_divisible=True,
         )
+
+    def guesses(self) -> Iterator[str]:
+        if not self.manifest:
+            yield from (f"{self.spec.language}: {each}" for each in self.spec.corpus.roles_by_name())
+
+    def differences_from_a_new_start(self) -> Iterator[str]:
+        if changes := self._unused_changes:
+            yield (
+                f"{self.spec.language} keeps the text that a training began with, although "
+                f"{', '.join(changes[:3])}{' and more' if changes[3:] else ''}. To use the corpus "
+                "as it is now, run `manyt5 retrain` for each model that reads it"
+            )
 
     def lost_work(self) -> str | None:
         """Says so if the text that a training began with can no longer be made again."""
@@ -200,42 +213,62 @@ def text_identity(campaign: Campaign, language: Language) -> Identity:
     started on the language, the files stay the ones that it began with.
     """
     code, files = language.row.language, _sizes(language.corpus)
+    validation = sorted(file.name for file in language.corpus.files_for("validation"))
     # A training that is still under way has the last word.
     for name, training in sorted(campaign.started.items(), key=lambda item: not item[1].manifest):
-        trained_on = training.texts.get(code, {}).get("corpus", {})
+        text = training.texts.get(code, {})
         is_in_use = name in campaign.models or not training.manifest
-        if trained_on and (is_in_use or files.items() <= trained_on.items()):
-            files = trained_on
+        if text.get("corpus") and (is_in_use or files.items() <= text["corpus"].items()):
+            files, validation = text["corpus"], _validation_files(text)
     if not files and (record := Record.read(campaign.results.text(code))):
-        files = record.identity.get("corpus", {})
+        files, validation = record.identity.get("corpus", {}), _validation_files(record.identity)
     settings = identity_values(language.settings, without={"max_malformed_share"}, drops_unset=True)
-    return {**settings, "seed": campaign.config.seed, "corpus": files}
+    identity = {**settings, "seed": campaign.config.seed, "corpus": files}
+    if validation != _validation_files(identity):
+        identity["validation_files"] = validation
+    return identity
+
+
+def _validation_files(identity: Identity) -> list[str]:
+    """An identity names its validation split only where the first release saw another one."""
+    usual = first_release_s_validation(identity.get("corpus", {}))
+    return list(identity.get("validation_files", usual))
+
+
+def _roles(identity: Identity) -> dict[str, str]:
+    validation = dict.fromkeys(_validation_files(identity), "validation")
+    return dict.fromkeys(identity["corpus"], "train") | validation
 
 
 def _sizes(corpus: Corpus) -> dict[str, int]:
     return {file.name: file.stored_bytes for file in corpus.files_for("train", "validation")}
 
 
-def _with_only(chosen: Mapping[str, int], corpus: Corpus) -> Corpus:
-    """Gives the corpus in which exactly the chosen files are read, as far as they are there."""
-    if chosen == (used := _sizes(corpus)):
-        return corpus
+def _with_only(identity: Identity, corpus: Corpus) -> Corpus:
+    """Gives the corpus in which the identity's files are read, in its roles, if they are there."""
+    roles, used = _roles(identity), _sizes(corpus)
     files = [
-        file.model_copy(update={"role": "train"}) if file.name in chosen.keys() - used else file
+        file if roles.get(file.name, file.role) == file.role else _in_role(file, roles[file.name])
         for file in corpus.files
-        if file.name in chosen or file.name not in used
+        if file.name in roles or file.name not in used
     ]
-    return corpus.model_copy(update={"files": files})
+    return corpus if files == corpus.files else corpus.model_copy(update={"files": files, "doubtful_names": []})
 
 
-def _changes_since(chosen: Mapping[str, int], corpus: Corpus) -> list[str]:
-    """Says how a new model's text would differ from the chosen files. A purge is no difference."""
-    used, changes = _sizes(corpus), []
+def _in_role(file: CorpusFile, role: str) -> CorpusFile:
+    return file.model_copy(update={"role": role})
+
+
+def _changes_since(identity: Identity, corpus: Corpus) -> list[str]:
+    """Says how a new model's text would differ from the identity's. A purge is no difference."""
+    roles, used, changes = _roles(identity), _sizes(corpus), []
     for file in corpus.files:
-        if file.name in used and file.name not in chosen:
-            changes.append(f"{file.name} was added")
-        elif file.name in chosen and file.name not in used:
+        if file.name not in roles:
+            changes += [f"{file.name} was added"] if file.name in used else []
+        elif file.name not in used:
             changes.append(f"{file.name} would not be read ({file.role})")
-        elif file.name in chosen and file.stored_bytes != chosen[file.name]:
+        elif file.role != roles[file.name]:
+            changes.append(f"{file.name} would be {file.role} text, and not {roles[file.name]} text")
+        elif file.stored_bytes != identity["corpus"][file.name]:
             changes.append(f"{file.name} changed its size")
     return changes

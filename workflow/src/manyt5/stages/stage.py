@@ -80,6 +80,14 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
         """Says what is wrong with the input of these unfinished stages, before any job starts."""
         return ()
 
+    def guesses(self) -> Iterable[str]:
+        """Says what was guessed about the user's files, for the plan."""
+        return ()
+
+    def differences_from_a_new_start(self) -> Iterable[str]:
+        """Says what a started training keeps, where one that started now would do otherwise."""
+        return ()
+
     def lost_work(self) -> str | None:
         """Says so if running the job would repeat work that was paid for."""
         return None

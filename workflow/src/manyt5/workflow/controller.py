@@ -58,11 +58,9 @@ class Controller:
                 graph.with_forecasts()
             self.targets = Targets(graph, run)
             run.fill_config(campaign.config.as_json(), _custom_settings())
-        warnings = (
-            [*campaign.warnings, *graph.warnings, *graph.problems] if run.is_controller else []
-        )
-        for warning in warnings:
-            logger.warning(f"manyt5: warning: {warning}")
+        if run.is_controller:
+            for warning in [*campaign.warnings, *graph.guesses, *graph.warnings, *graph.problems]:
+                logger.warning(f"manyt5: warning: {warning}")
         self.results, self._site = campaign.results, campaign.config.site
         self.models, self.languages = campaign.trained_models, list(campaign.languages)
         self._container_script = (self.results.control / "in-container.sh").absolute()

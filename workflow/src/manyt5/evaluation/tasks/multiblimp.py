@@ -7,8 +7,8 @@ import operator
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from itertools import takewhile
+from functools import cache, cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,9 +40,17 @@ class MultiBlimp(EvaluationTask):
     def _files_by_code(self) -> dict[str, Path]:
         return {path.parent.name: path for path in self.folder.files}
 
+    @cached_property
+    def _sample(self) -> Callable[[str], str]:
+        def first_sentences(code: str) -> str:
+            records = islice(read_records(self._files_by_code[code], ["sen"]), 100)
+            return " ".join(record["sen"] for _, record in records)
+
+        return cache(first_sentences)
+
     def find(self, graph: Graph, model: str, language: str) -> Found | str:
-        if not (codes := self.folder.codes_for(language, self._files_by_code)):
-            return "no files"
+        if not (codes := self.folder.codes_for(language, self._files_by_code, self._sample)):
+            return self.folder.why_none(language)
         path = self._files_by_code[codes[0]]
         return Found(TaskData(version=path.stat().st_size, path=path))
 

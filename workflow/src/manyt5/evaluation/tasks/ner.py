@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from manyt5.results.records import Identity, finished_manifest
 from manyt5.results.trainings import FinetuneManifest
 from manyt5.settings.evaluation import EvaluationSettings
+from manyt5.sources.entity_files import first_words
 from manyt5.sources.tasks import Task
 from manyt5.stages.evaluation_task import EvaluationTask, Found, Scores, TaskData
 from manyt5.stages.ner import NerStage
@@ -53,9 +54,9 @@ class NamedEntities(EvaluationTask):
 
     def files_of(self, language: str) -> Task | str:
         """Gives Universal NER's files if complete, else WikiANN's, else the reason for neither."""
-        why = "no files"
+        why = None
         for by_code in self._files.values():
-            codes = self.folder.codes_for(language, by_code)
+            codes = self.folder.codes_for(language, by_code, partial(self._sample, by_code))
             train, validation, test = (
                 [path for code in codes for path in by_code[code].get(split, [])]
                 for split in ("train", "validation", "test")
@@ -64,7 +65,16 @@ class NamedEntities(EvaluationTask):
                 return Task(train=train, validation=validation, test=test)
             if codes:
                 why = f"no {'test' if train else 'train'} split"
-        return why
+        return why or self.folder.why_none(language)
+
+    @cached_property
+    def _first_words(self) -> Callable[[Path], str]:
+        return cache(first_words)
+
+    def _sample(self, by_code: Mapping[str, dict[str, list[Path]]], code: str) -> str:
+        # The test split is the one that is scored, and is small.
+        splits = by_code[code]
+        return self._first_words((splits.get("test") or next(iter(splits.values())))[0])
 
     def find(self, graph: Graph, model: str, language: str) -> Found | str:
         if isinstance(files := self.files_of(language), str):

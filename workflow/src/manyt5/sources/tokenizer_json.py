@@ -1,0 +1,75 @@
+"""This module turns a `tokenizer.json` into a SentencePiece model that gives the same ids.
+
+transformers 5 saves a tokenizer only in that form, and pre-training tokenizes with SentencePiece.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sentencepiece import sentencepiece_model_pb2
+
+from manyt5.files.errors import UserError
+from manyt5.recipe.vocabulary import EOS_ID, PAD_ID, UNKNOWN_ID
+
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+_SPACE_RUN = {"Regex": " {2,}"}
+# These only mark or trim spaces. A fine-tune's export may also split special tokens.
+_STEPS_WITH_AN_EQUAL = ("Precompiled", "Prepend", "Strip", "Metaspace", "WhitespaceSplit", "Split")
+
+
+def sentencepiece_model(path: Path, content: bytes) -> bytes:
+    try:
+        return _converted(path, json.loads(content))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is no tokenizer ({error!r}); fetch it again") from None
+
+
+def _converted(path: Path, tokenizer: dict[str, Any]) -> bytes:
+    unigram = tokenizer["model"]
+    if unigram.get("type", "Unigram") != "Unigram" or unigram.get("unk_id") != UNKNOWN_ID:
+        raise UserError(
+            f"{path} is a {unigram.get('type')} model with unknown at {unigram.get('unk_id')}; a "
+            "T5 needs a unigram model with padding, EOS and unknown at (0, 1, 2)"
+        )
+    model = sentencepiece_model_pb2.ModelProto()
+    trainer, has_bytes = model.trainer_spec, bool(unigram.get("byte_fallback"))
+    trainer.pad_id, trainer.eos_id, trainer.unk_id, trainer.bos_id = PAD_ID, EOS_ID, UNKNOWN_ID, -1
+    trainer.byte_fallback = has_bytes
+    for id_, (text, score) in enumerate(unigram["vocab"]):
+        piece = model.pieces.add(piece=text, score=score)
+        if id_ <= UNKNOWN_ID:
+            piece.type, piece.score = piece.UNKNOWN if id_ == UNKNOWN_ID else piece.CONTROL, 0
+        elif has_bytes and _BYTE.fullmatch(text):
+            piece.type, piece.score = piece.BYTE, 0
+    trainer.pad_piece, trainer.eos_piece, trainer.unk_piece = (p.piece for p in model.pieces[:3])
+    _set_normaliser(path, model.normalizer_spec, tokenizer)
+    return bytes(model.SerializeToString())
+
+
+def _set_normaliser(path: Path, spec: Any, tokenizer: dict[str, Any]) -> None:
+    spec.add_dummy_prefix = spec.remove_extra_whitespaces = False
+    for step in (*_steps(tokenizer["normalizer"]), *_steps(tokenizer["pre_tokenizer"])):
+        kind, pattern = step["type"], step.get("pattern")
+        is_about_spaces = kind == "Replace" and pattern in (_SPACE_RUN, {"String": " "})
+        if kind not in _STEPS_WITH_AN_EQUAL and not is_about_spaces:
+            raise UserError(
+                f"{path} has a {kind} step, which SentencePiece cannot follow; put the "
+                "spiece.model that it was made from beside it"
+            )
+        if kind == "Precompiled":
+            spec.precompiled_charsmap = base64.b64decode(step["precompiled_charsmap"] or "")
+        scheme = step.get("prepend_scheme", "always" if step.get("add_prefix_space") else "never")
+        spec.add_dummy_prefix |= kind == "Prepend" or scheme != "never"
+        spec.remove_extra_whitespaces |= kind == "WhitespaceSplit" or pattern == _SPACE_RUN
+
+
+def _steps(step: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
+    if step and step["type"] == "Sequence":
+        for inner in step.get("normalizers", step.get("pretokenizers", [])):
+            yield from _steps(inner)
+    elif step:
+        yield step
