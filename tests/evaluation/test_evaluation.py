@@ -122,7 +122,8 @@ def test_files_are_found_under_the_codes_that_their_makers_use(campaign, tmp_pat
         (train,) = files.files_of(code).train
         assert part in str(train)
     # Wikipedia's `als` is Alemannic, and its Acehnese is in Latin script.
-    assert files.files_of("als_Latn") == files.files_of("ace_Arab") == "no files"
+    assert files.files_of("als_Latn") == "no files"
+    assert files.files_of("ace_Arab") == "its files are not in the Arab script"
     assert sentences_in(files.files_of("nno_Latn").test) == [(["Ann", "Oslo"], ["B-PER", "B-LOC"])]
     assert minimal_pairs("eng_Shaw") == "no files"
     loaded = campaign.configure(top={"evaluation": {"multiblimp": folders["ner"]}}).load()

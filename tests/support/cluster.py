@@ -118,6 +118,25 @@ class Cluster:
             (self.folder / "fail-launches").unlink()
             revive_nodes()
 
+    def command_as(self, user, umask, environment):
+        """Gives the start of a command line that runs as one of the cluster's users."""
+        variables = [f"{key}={value}" for key, value in environment.items()]
+        with_umask = ["sh", "-c", f'umask {umask}; exec "$@"', "sh"]
+        return [SCRIPT, "as", self.folder, user, "env", "-i", *variables, *with_umask]
+
+    @contextmanager
+    def private_jobs(self):
+        """Slurm shows each user only their own jobs."""
+        config = self.folder / "etc/slurm.conf"
+        before = config.read_text()
+        try:
+            config.write_text(f"{before}PrivateData=jobs\n")
+            self.ask("scontrol", "reconfigure")
+            yield
+        finally:
+            config.write_text(before)
+            self.ask("scontrol", "reconfigure")
+
     def limit_submissions(self, partition, jobs):
         where = ("user", "root", "where", f"account={ACCOUNT}", f"partition={partition}")
         self.ask("sacctmgr", "-i", "modify", *where, "set", f"MaxSubmitJobs={jobs}")

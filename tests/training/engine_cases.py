@@ -95,6 +95,15 @@ class Case:
         hook.remove()
         return self.engine.update_was_applied
 
+    def spiked_step(self):
+        """The window has only gradient norms that are far below this step's."""
+        from manyt5.training.spikes import SpikeWindow
+
+        self.engine.skip_spikes(SpikeWindow(self.ranks.device, [[9, 0.1], [8, 0.11]] * 10))
+        self.step(0)
+        self.engine.spikes = SpikeWindow(self.ranks.device)
+        return bool(self.engine.was_spike)
+
     def resume(self, checkpoints):
         self.step(0, rate=0.0)
         checkpoints.restore(self.engine, checkpoints.newest_whole())
@@ -132,6 +141,7 @@ def main(folder):
         result = {"gradient_norm": case.engine.gradient_norm}
         checkpoints.save(case.engine, SAVED_AFTER, None)
         result["poison_was_applied"] = case.poisoned_step()
+        result["spike_was_skipped"] = case.spiked_step()
         result["losses"] = losses + [case.step(step) for step in range(SAVED_AFTER, len(RATES))]
         result["weights"] = case.weights()
 

@@ -89,6 +89,13 @@ def attention_beside_a_broken_kernel(trainer_with):
         return trainer_with().engine.layout.attention
 
 
+def skipping_spikes(trainer):
+    from manyt5.training.spikes import SpikeWindow
+
+    trainer.engine.skip_spikes(SpikeWindow(trainer.ranks.device))
+    return trainer
+
+
 def main(folder):
     ranks, numbers = only_rank(folder, "cpu", 1), iter(range(100))
 
@@ -97,7 +104,7 @@ def main(folder):
 
     mixed = {"objective": ["span_corruption", "prefix_lm"], "activation_checkpointing": True}
     results = {
-        "reads": calls_by_step(trainer_with(), torch.Tensor, READS),
+        "reads": calls_by_step(skipping_spikes(trainer_with()), torch.Tensor, READS),
         "collectives": calls_by_step(trainer_with(), torch.distributed, COLLECTIVES),
         "compilations": [compilations(trainer_with), compilations(trainer_with, **mixed)],
         # The counter does not know the CPU's fused attention.

@@ -84,8 +84,9 @@ def test_weights(results, plain, name):
 
 
 @pytest.mark.parametrize("name", ALL_CASES)
-def test_resuming_is_exact_and_a_non_finite_gradient_leaves_no_trace(results, name):
+def test_resuming_is_exact_and_a_spike_or_non_finite_gradient_leaves_no_trace(results, name):
     result = results[name]
+    assert result["spike_was_skipped"]
     assert not result["poison_was_applied"]
     assert result["resumed_losses"] == result["losses"][cases.SAVED_AFTER :]
     torch.testing.assert_close(result["resumed_weights"], result["weights"], atol=0, rtol=0)

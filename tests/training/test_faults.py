@@ -95,7 +95,7 @@ def test_a_loss_that_stays_non_finite_stops_the_run_and_nothing_bad_is_saved(cam
     assert output.count(" weights, steps ") == 1
     losses = campaign.metrics(MODEL)
     assert all(losses[step] is not None for step in campaign.checkpoints(MODEL).steps())
-    assert losses[max(losses)] is None
+    assert campaign.metrics(MODEL, "gradient_norm")[max(losses)] is None
 
 
 @pytest.mark.whole_path

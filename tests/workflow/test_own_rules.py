@@ -1,6 +1,7 @@
 """Rules that a user writes below the `include`, on one machine."""
 
 import json
+import textwrap
 
 import pytest
 import yaml
@@ -157,3 +158,24 @@ def test_wildcards_are_free_and_config_is_the_merged_one(campaign):
         "cosine",
     )
     assert config["site"]["gpu_partition"] == "standard-g"
+
+
+def test_a_finished_stage_s_manifest_is_an_input_like_any_other(campaign):
+    campaign.languages("nno_Latn").add_rules("""
+        rule read:
+            input: "results/models/nno_Latn/tokens/nno_Latn/manifest.json"
+            output: "read.txt"
+            shell: "cp {input} {output}"
+    """).run("read")
+    assert "Nothing to be done" in campaign.run("read")
+
+
+def test_no_job_builds_on_shards_whose_corpus_a_rule_is_about_to_make_anew(campaign):
+    campaign.configure(top={"corpus": "clean"}).table("language", "nno_Latn")
+    text.write(campaign.folder / "clean/nno_Latn/text.txt", "\n".join(text.documents(60)).encode())
+    raw_text(campaign.run_stages("shard"), "nno_Latn", text.documents(70))
+    # A rule above the `include` is the user's too.
+    snakefile = campaign.folder / "Snakefile"
+    snakefile.write_text(textwrap.dedent(CLEANING) + snakefile.read_text())
+    output = campaign.run("tokens", "clean/nno_Latn/text.txt", succeeds=False)
+    assert "about to make clean/nno_Latn/text.txt anew" in output

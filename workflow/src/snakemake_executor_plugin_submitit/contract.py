@@ -1,4 +1,4 @@
-"""What a workflow tells the executor about a job."""
+"""A contract is what a workflow tells the executor about a job."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ class Contract:
 
 @dataclass(frozen=True)
 class Request:
-    """One submission's shell line and resources."""
+    """A request holds one submission's shell line and resources."""
 
     shell_line: str
     partition: str | None

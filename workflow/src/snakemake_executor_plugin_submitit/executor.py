@@ -1,4 +1,4 @@
-"""Snakemake's side of the executor."""
+"""This is the executor as Snakemake sees it."""
 
 import os
 import shlex
@@ -61,7 +61,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         super().__init__(*arguments)
 
     def run_job(self, job: Any) -> None:
-        """Only takes the job on. The polling thread attaches to it, or submits it."""
+        """Hands the job to the polling thread, which attaches to it or submits it."""
         if job.is_group():
             raise WorkflowError(f"The submitit executor cannot run {job.name}: remove its `group`.")
         if isinstance(contract := job.params.get("contract"), Contract) and job.shellcmd:

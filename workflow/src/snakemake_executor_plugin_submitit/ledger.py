@@ -1,20 +1,22 @@
-"""What has been submitted for one job. It outlives the controller and `.snakemake/`."""
+"""A ledger lists a job's submissions, and outlives the controller and `.snakemake/`."""
 
 import hashlib
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
-from snakemake_executor_plugin_submitit.task import SETTINGS_FILE, write_whole
+from snakemake_executor_plugin_submitit import slurm
+from snakemake_executor_plugin_submitit.task import SETTINGS_FILE, read_verdict, write_whole
 
 _FILE = "ledger.json"
 
 
 @dataclass
 class Submission:
-    """Written down before `sbatch` is called; the id follows once it is known."""
+    """A submission is written down before `sbatch` is called; the id follows once it is known."""
 
     number: int
     identity: str
@@ -60,6 +62,41 @@ class Ledger:
         last = self.submissions[-1] if self.submissions else None
         return last if last and last.end_state is None else None
 
+    @property
+    def next_number(self) -> int:
+        """Gives a number whose folder is no other user's, even if the ledger's file was lost."""
+        number = max((submission.number for submission in self.submissions), default=0) + 1
+        while _owner(self.folder / f"submission-{number}") not in (None, os.geteuid()):
+            number += 1
+        return number
+
+    @property
+    def users(self) -> set[int]:
+        """Gives the ids of all who have submitted the job, also if the ledger's file was lost."""
+        return {
+            uid for path in self.folder.glob("submission-*") if (uid := _owner(path)) is not None
+        }
+
+    @property
+    def colleague(self) -> str | None:
+        """Gives the name of the user who made the open submission, unless it is this user."""
+        submission = self.open_submission
+        uid = _owner(self.folder_of(submission)) if submission else None
+        return None if uid is None or uid == os.geteuid() else slurm.user_name(uid)
+
+    def doubt_about_unseen_job(self) -> str | None:
+        """Says so if a job that is not in the queue may only be hidden from this user."""
+        submission, colleague = self.open_submission, self.colleague
+        if not submission or not colleague or read_verdict(self.folder_of(submission)):
+            return None
+        if not slurm.hides_other_users_jobs():
+            return None
+        return (
+            f"{colleague} has submitted it as Slurm job {self.id_of(submission)}, and this Slurm "
+            f"shows a job only to its owner. Leave it to {colleague}, or delete "
+            f"{self.folder / _FILE} once they have seen the job end"
+        )
+
     def folder_of(self, submission: Submission) -> Path:
         return self.folder / f"submission-{submission.number}"
 
@@ -69,8 +106,9 @@ class Ledger:
         return submission.id or (noted.read_text() if noted.exists() else None)
 
     def rewrite_shell_line(self, rewrite: Callable[[str], str]) -> bool:
-        """Changes what the submitted job runs from its next start on. False if nothing changed."""
-        if not (submission := self.open_submission):
+        """Changes what the submitted job runs from its next start on, and tells whether it did."""
+        # Another user's job runs with their rights, so only they may say what it runs.
+        if not (submission := self.open_submission) or self.colleague:
             return False
         path = self.folder_of(submission) / SETTINGS_FILE
         try:
@@ -94,3 +132,9 @@ class Ledger:
         }
         self.folder.mkdir(parents=True, exist_ok=True)
         write_whole(self.folder / _FILE, content)
+
+
+def _owner(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_uid
+    return None

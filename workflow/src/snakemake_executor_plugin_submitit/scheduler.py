@@ -21,6 +21,11 @@ def _shielded(job: TrackedJob) -> Iterator[None]:
         yield
     except slurm.NoAnswerError:
         raise
+    except PermissionError as error:
+        job.failure = (
+            f"there is no permission for {error.filename}; its owner can share it with "
+            "`chmod -R g+rwX`"
+        )
     except OSError as error:
         job.had_error = True
         job.note(f"{error}; trying again")
@@ -38,7 +43,7 @@ class Scheduler:
 
     def advance(self, jobs: Sequence[TrackedJob]) -> None:
         """Raises NoAnswerError, before it submits anything more, when Slurm does not answer."""
-        queue = slurm.queued_jobs()
+        queue = slurm.queued_jobs(colleagues=(uid for job in jobs for uid in job.ledger.users))
         by_name = {queued.name: queued for queued in reversed(queue)}
         outside = [job for job in jobs if job.ledger.job_name not in by_name]
         states: dict[str, str] = {}
@@ -54,7 +59,8 @@ class Scheduler:
                     job.see_outside_queue(states)
                 self._note_failed_proof(job)
 
-        busy_accounts = {queued.account.lower() for queued in queue if queued.id != self._own_job}
+        own = (queued for queued in queue if queued.id != self._own_job and not queued.colleague)
+        busy_accounts = {queued.account.lower() for queued in own}
         full_partitions: dict[str | None, RefusedError] = {}
         for job in outside:
             if job.has_ended or job.is_in_slurm or not self._may_go_on():

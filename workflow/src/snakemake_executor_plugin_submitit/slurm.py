@@ -1,7 +1,8 @@
-"""Questions to Slurm, in options that versions 22.05 to 24.05 all accept."""
+"""This module asks Slurm questions, in options that versions 22.05 to 24.05 all accept."""
 
 import getpass
 import os
+import pwd
 import re
 import subprocess
 from collections import Counter
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 UNFINISHED_STATES = frozenset(
     {"PENDING", "RUNNING", "REQUEUED", "RESIZING", "SUSPENDED", "COMPLETING", "CONFIGURING"}
 )
-_TIMEOUT_SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 
 
 class NoAnswerError(Exception):
@@ -25,6 +26,12 @@ class QueuedJob:
     account: str
     reason: str
     name: str
+    # This is the name of the job's owner, if that is another user than the one who asks.
+    colleague: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"Slurm job {self.id}" + (f" of {self.colleague}" if self.colleague else "")
 
     @property
     def is_held_by_slurm(self) -> bool:
@@ -47,7 +54,7 @@ class QueuedJob:
 
 @dataclass(frozen=True)
 class Allocation:
-    """One stay of a job on its nodes. A requeued job has several."""
+    """An allocation is one stay of a job on its nodes. A requeued job has several."""
 
     id: str
     state: str
@@ -56,7 +63,7 @@ class Allocation:
     cores: int
 
 
-def ask(*command: str, timeout_seconds: float = _TIMEOUT_SECONDS) -> str:
+def ask(*command: str, timeout_seconds: float = TIMEOUT_SECONDS) -> str:
     # A user's SQUEUE_PARTITION, for one, would hide jobs from us.
     filters = ("SQUEUE_", "SACCT_", "SCANCEL_")
     environment = {key: value for key, value in os.environ.items() if not key.startswith(filters)}
@@ -71,15 +78,36 @@ def ask(*command: str, timeout_seconds: float = _TIMEOUT_SECONDS) -> str:
     return answer.stdout.decode(errors="replace")
 
 
-def queued_jobs(timeout_seconds: float = _TIMEOUT_SECONDS) -> list[QueuedJob]:
-    """All of this user's jobs."""
-    query = ("squeue", "--me", "--all", "--noheader", "--format=%i|%T|%a|%r|%j")
-    rows = (line.split("|", 4) for line in ask(*query, timeout_seconds=timeout_seconds).split("\n"))
-    return [QueuedJob(*row) for row in rows if len(row) == 5]
+def queued_jobs(
+    timeout_seconds: float = TIMEOUT_SECONDS, colleagues: Iterable[int] = ()
+) -> list[QueuedJob]:
+    """Gives all jobs of this user, and of the users who have these ids."""
+    me = os.geteuid()
+    # squeue refuses a user whose account is gone, and such a one has no jobs.
+    others = sorted(uid for uid in set(colleagues) - {me} if user_name(uid) != str(uid))
+    users = f"--user={','.join(map(str, [me, *others]))}" if others else "--me"
+    query = ("squeue", users, "--all", "--noheader", "--format=%U|%i|%T|%a|%r|%j")
+    rows = (line.split("|", 5) for line in ask(*query, timeout_seconds=timeout_seconds).split("\n"))
+    jobs = []
+    for uid, id_, state, account, reason, name in (row for row in rows if len(row) == 6):
+        colleague = user_name(int(uid)) if uid.isdigit() and int(uid) != me else None
+        jobs.append(QueuedJob(id_, state, account, reason, name, colleague))
+    return jobs
 
 
-def allocations(ids: Iterable[str], timeout_seconds: float = _TIMEOUT_SECONDS) -> list[Allocation]:
-    """Oldest first. Accounting lags by seconds, and may have forgotten a job."""
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def hides_other_users_jobs() -> bool:
+    return bool(re.search(r"(?m)^PrivateData\s*=.*\bjobs\b", ask("scontrol", "show", "config")))
+
+
+def allocations(ids: Iterable[str], timeout_seconds: float = TIMEOUT_SECONDS) -> list[Allocation]:
+    """Gives the jobs' stays, oldest first. Accounting lags by seconds, and may forget a job."""
     if not (listed := ",".join(ids)):
         return []
     columns = "--format=JobIDRaw,State,ElapsedRaw,NNodes,AllocCPUS"
@@ -95,7 +123,7 @@ def allocations(ids: Iterable[str], timeout_seconds: float = _TIMEOUT_SECONDS) -
 
 
 def release(job_id: str) -> bool:
-    """False if Slurm leaves this hold for an administrator to lift."""
+    """Releases a held job, or gives False if only an administrator may do that."""
     try:
         ask("scontrol", "release", job_id)
     except NoAnswerError as error:

@@ -1,4 +1,4 @@
-"""Hands one request to submitit.
+"""This module hands one request to submitit.
 
 All that we use of submitit beyond its documented interface is here, and pyproject.toml caps its
 version for that reason: its error class, its `python` option as a command line, and the names of
@@ -46,14 +46,14 @@ class RefusedError(Exception):
 
 
 def drop_inherited_slurm_variables() -> None:
-    """They would overrule a job's own options, above all when the controller is a job itself."""
+    """Unsets the variables that would overrule a job's options if the controller is a job too."""
     for name in list(os.environ):
         if name.startswith(("SLURM_", "SBATCH_", "SRUN_")) and name not in _KEPT_VARIABLES:
             del os.environ[name]
 
 
 def slurm_file_pattern(path: Path) -> str:
-    """A path that Slurm takes as it is. A backslash anywhere turns its `%` patterns off."""
+    """Escapes a path for Slurm, where a backslash anywhere turns the `%` patterns off."""
     text = str(path)
     return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
 

@@ -1,4 +1,4 @@
-"""The executor's part inside a job, in the host's Python. Each submission gets its own copy.
+"""This is the executor's part inside a job. Each submission has a copy, for the host's Python.
 
 `begin` and `end` run in the batch script, around `srun`; `run_task` runs once per task. The job
 requeues itself from here, so that no controller has to be alive. Only the standard library may be
@@ -132,7 +132,7 @@ class Job:
         return read_progress(Path(self.settings["progress_file"]))
 
     def _fruitless_attempts(self) -> int:
-        """How many attempts in a row, up to the last one begun, have saved nothing."""
+        """Gives how many attempts in a row, up to the last one begun, have saved nothing."""
         try:
             state = json.loads((self.folder / _ATTEMPTS).read_bytes())
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Follows one job from its submission, or from attaching to it, to its end."""
+"""This module follows one job from its submission, or from attaching to it, to its end."""
 
 import shutil
 import time
@@ -80,6 +80,9 @@ class TrackedJob:
             self.ledger.save()
         if submission.identity != self.contract.identity and (reason := self.contract.objection()):
             self.fail(reason)
+        elif submission.identity != self.contract.identity and queued.colleague:
+            # The job is not at fault, so its own record gets no note of a failure.
+            self.failure = f"{queued.title} has other settings, and only they can cancel it"
         elif submission.identity != self.contract.identity:
             self.note(f"Slurm job {queued.id} has outdated settings, and is replaced")
             slurm.ask("scancel", queued.id)
@@ -87,7 +90,10 @@ class TrackedJob:
             self._was_seen = True
             differs = submission.shell_line != self.request.shell_line
             kept = "; it keeps the code and resources that it was submitted with" if differs else ""
-            self.note(f"attached to Slurm job {queued.id}{kept}")
+            self.note(f"attached to {queued.title}{kept}")
+        elif queued.colleague:
+            if queued.hold_text:
+                self.note(f"{queued.title} is held ({queued.reason}), and only they can release it")
         elif queued.is_held_by_slurm and queued.state != "COMPLETING":
             self._release_or_give_up(submission, queued)
         elif queued.hold_text and not queued.is_held_by_slurm:
@@ -98,7 +104,7 @@ class TrackedJob:
 
     @property
     def _would_start_unproven(self) -> bool:
-        """Whether the job was let into the queue for another set-up than the untried one of now."""
+        """Tells whether the site has changed since the submission, and is not proven again."""
         proof = self.proof
         return proof is not None and not self.can_give(proof) and not proof.exists()
 
@@ -128,11 +134,13 @@ class TrackedJob:
         slurm.ask("scancel", *options, str(submission.id))
 
     def see_outside_queue(self, accounted_states: Mapping[str, str]) -> None:
-        """Afterwards the job has ended, is still awaited, or is ready to be submitted."""
+        """Finds out whether the job has ended, is still awaited, or is ready to be submitted."""
         submission = self.ledger.open_submission
         if self.contract.restore_outputs():
             self.succeeded = True
             self._close("COMPLETED")
+        elif doubt := self.ledger.doubt_about_unseen_job():
+            self.failure = doubt
         elif submission and submission.cancelled_as:
             self._close(submission.cancelled_as)
         elif submission and (state := self._end_state(submission, accounted_states)):
@@ -173,7 +181,9 @@ class TrackedJob:
         identity, shell_line = self.contract.identity, self.request.shell_line
         proof = proof_file.name if proof_file else None
         earlier.append(
-            Submission(len(earlier) + 1, identity, shell_line, time.time(), mem_mb, runtime, proof)
+            Submission(
+                self.ledger.next_number, identity, shell_line, time.time(), mem_mb, runtime, proof
+            )
         )
         return earlier[-1]
 
@@ -189,7 +199,9 @@ class TrackedJob:
             return state
         if time.monotonic() - self._left_queue_at < self._grace_seconds:
             return None
-        return "OUT_OF_MEMORY" if verdict else state or "UNKNOWN"
+        # Accounting can go on calling a job RUNNING that the scheduler has long forgotten.
+        is_known = state and state not in slurm.UNFINISHED_STATES
+        return "OUT_OF_MEMORY" if verdict else state if is_known else "UNKNOWN"
 
     def _close(self, state: str) -> None:
         if submission := self.ledger.open_submission:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import manyt5
 from manyt5.files.errors import UserError
+from manyt5.files.sharing import make_shared_folder, share_contents
 
 PACKAGE = Path(manyt5.__file__).parent
 _CAMPAIGN_PARTS = ("Snakefile", "languages.tsv", "config", "profiles", "envs")
@@ -30,12 +31,13 @@ def create_campaign(folder: Path) -> None:
             "Choose a new folder."
         )
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_shared_folder(folder)
         for part in _CAMPAIGN_PARTS:
             source = assets_root() / part
             if source.is_dir():
                 shutil.copytree(source, folder / part, ignore=shutil.ignore_patterns("*.sqsh"))
             else:
                 shutil.copyfile(source, folder / part)
+            share_contents(folder / part, like=folder)
     except OSError as error:
         raise UserError(f"cannot make a campaign in {folder}: {error}") from None

@@ -13,9 +13,10 @@ import typer
 
 from manyt5 import __version__
 from manyt5.campaign.assets import create_campaign
-from manyt5.campaign.campaign import load_campaign
+from manyt5.campaign.campaign import Campaign, load_campaign
 from manyt5.files.errors import UserError
 from manyt5.files.progress import tolerate_any_locale
+from manyt5.files.sharing import inherit_group_access, permission_advice
 from manyt5.results.paths import Results
 from manyt5.settings.config import read_config
 from manyt5.settings.profiles import find_profile
@@ -46,11 +47,19 @@ def _results(profile: str | None, config_files: list[Path] | None) -> Results:
 
     It needs no valid table, so that jobs can be stopped whatever has been edited.
     """
-    return Results(read_config(find_profile(profile), config_files or []).results)
+    root = read_config(find_profile(profile), config_files or []).results
+    inherit_group_access(root)
+    return Results(root)
 
 
 def _graph(profile: str | None, config_files: list[Path] | None) -> Graph:
-    return Graph(load_campaign(find_profile(profile), config_files or [])).with_forecasts()
+    return Graph(_campaign(profile, config_files)).with_forecasts()
+
+
+def _campaign(profile: str | None, config_files: list[Path] | None) -> Campaign:
+    campaign = load_campaign(find_profile(profile), config_files or [])
+    inherit_group_access(campaign.results.root)
+    return campaign
 
 
 @app.callback(invoke_without_command=True)
@@ -64,6 +73,7 @@ def _root(version: Annotated[bool, typer.Option("--version")] = False) -> None:
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make a new campaign in DIR."""
+    inherit_group_access(folder)
     create_campaign(folder)
     print(
         f"Made a campaign in {folder.resolve()}\n"
@@ -241,7 +251,7 @@ def export(
     """Export one of a model's checkpoints to hf-step-N, beside its hf folder."""
     from manyt5.cli.export_step import export_step
 
-    export_step(load_campaign(find_profile(profile), config_files or []), model, step, best)
+    export_step(_campaign(profile, config_files), model, step, best)
 
 
 def main() -> None:
@@ -250,5 +260,7 @@ def main() -> None:
         app()
     except UserError as error:
         sys.exit(f"manyt5: {error}")
+    except PermissionError as error:
+        sys.exit(f"manyt5: {permission_advice(error)}")
     except NoAnswerError as error:
         sys.exit(f"manyt5: Slurm does not answer ({error}); try again when it does")

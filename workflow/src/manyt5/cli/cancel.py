@@ -3,9 +3,10 @@
 import time
 
 from manyt5.cli.submit import queued_controller
+from manyt5.files.errors import UserError
 from manyt5.files.storage import write_atomically
 from manyt5.results.paths import CANCELLED, Results
-from manyt5.workflow.known_jobs import check_model_name, in_slurm, known_jobs
+from manyt5.workflow.known_jobs import check_model_name, doubts_about, in_slurm, known_jobs
 from snakemake_executor_plugin_submitit import slurm
 
 _POLL_SECONDS = 2.0
@@ -23,24 +24,41 @@ def cancel(results: Results, model: str | None, waits: bool) -> None:
     # Running jobs see the mark and stop, and a live controller no longer submits the others.
     for job in jobs:
         write_atomically(job.folder / CANCELLED, b"")
+    # Only its owner can cancel a job. These lines say whom to ask.
+    left = doubts_about(jobs, in_slurm(jobs))
     if model is None and (controller := queued_controller(results)):
-        slurm.ask("scancel", controller.id)
+        if controller.colleague:
+            left.append(_ask_owner("the controller", controller))
+        else:
+            slurm.ask("scancel", controller.id)
 
     announced: set[str] = set()
     while True:
         queued = in_slurm(jobs)
-        for job in jobs:
+        for job in list(jobs):
             entry = queued.get(job.title)
-            if entry and not (job.saves_when_stopped and entry.state in ("RUNNING", "COMPLETING")):
+            if not entry or (job.saves_when_stopped and entry.state in ("RUNNING", "COMPLETING")):
+                continue
+            if entry.colleague:
+                left.append(_ask_owner(job.title, entry))
+                jobs.remove(job)
+            else:
                 slurm.ask("scancel", entry.id)
         active = {job.title for job in jobs if job.title in queued or job.holds_its_folder}
         for title in sorted(active - announced):
-            print(f"Stopping {title}", flush=True)
+            whose = f" ({queued[title].title})" if title in queued else ""
+            print(f"Stopping {title}{whose}", flush=True)
         announced |= active
         if not active or not waits:
             break
         time.sleep(_POLL_SECONDS)
+    if left:
+        raise UserError(*left)
     if not announced:
         print("No job was running.")
     elif not active:
         print("Stopped. Run snakemake again to go on.")
+
+
+def _ask_owner(what: str, queued: slurm.QueuedJob) -> str:
+    return f"{what} is {queued.title}, and only they can end it, with `scancel {queued.id}`"

@@ -5,7 +5,7 @@ import time
 from manyt5.files.errors import UserError
 from manyt5.results.paths import Results
 from manyt5.stages.registry import STAGES
-from manyt5.workflow.known_jobs import check_model_name, in_slurm, known_jobs
+from manyt5.workflow.known_jobs import check_model_name, doubts_about, in_slurm, known_jobs
 
 
 def retrain(results: Results, model: str) -> None:
@@ -17,7 +17,12 @@ def retrain(results: Results, model: str) -> None:
     jobs = [job for job in known_jobs(results) if model in (job.model, job.base_name)]
     queued = in_slurm(jobs)
     for job in (job for job in jobs if job.title in queued or job.holds_its_folder):
-        raise UserError(f"{job.title} is still running; run `manyt5 cancel {job.model}` first")
+        where = f" as {queued[job.title].title}" if job.title in queued else ""
+        raise UserError(
+            f"{job.title} is still running{where}; run `manyt5 cancel {job.model}` first"
+        )
+    if doubts := doubts_about(jobs, queued):
+        raise UserError(*doubts)
 
     aside = results.retired / f"{model}-{time.strftime('%Y%m%d-%H%M%S')}"
     while aside.exists():

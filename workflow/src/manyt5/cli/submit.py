@@ -9,6 +9,7 @@ from pathlib import Path
 
 from manyt5.campaign.campaign import Campaign
 from manyt5.files.errors import UserError
+from manyt5.files.sharing import make_shared_folder
 from manyt5.files.storage import write_atomically
 from manyt5.results.paths import Results
 from manyt5.workflow.jobs import RENEWED_VARIABLE
@@ -46,7 +47,10 @@ def _job_name(results: Results) -> str:
 def queued_controller(results: Results) -> slurm.QueuedJob | None:
     if not _folder(results).exists() or not shutil.which("squeue"):
         return None
-    return next((job for job in slurm.queued_jobs() if job.name == _job_name(results)), None)
+    queue = slurm.queued_jobs(
+        colleagues=[path.stat().st_uid for path in _folder(results).glob("*.sh")]
+    )
+    return next((job for job in queue if job.name == _job_name(results)), None)
 
 
 def make_room_for_controller(campaign: Campaign) -> None:
@@ -55,14 +59,12 @@ def make_room_for_controller(campaign: Campaign) -> None:
     if site.scheduler != "slurm":
         raise UserError(f"{campaign.profile} has no Slurm to submit to; give --profile")
     if queued := queued_controller(results):
-        if not queued.is_held_by_slurm:
+        if queued.colleague or not queued.is_held_by_slurm:
             advice = queued.hold_text or (
                 f"for it to read changed settings, run `scancel {queued.id}`, which leaves the "
                 "other jobs alone, and submit it again"
             )
-            raise UserError(
-                f"this campaign's controller is already Slurm job {queued.id}; {advice}"
-            )
+            raise UserError(f"this campaign's controller is already {queued.title}; {advice}")
         # No controller is there to release the controller.
         slurm.ask("scancel", queued.id)
         print(f"Slurm could not launch the controller's job {queued.id}, so it is replaced.")
@@ -77,6 +79,7 @@ def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) ->
         renewed=RENEWED_VARIABLE,
         command=shlex.join([*command, *snakemake_arguments]),
     )
+    make_shared_folder(results.root)
     write_atomically(_folder(results) / "controller.sh", script.encode())
     log = results.root / "logs/controller.log"
     log.parent.mkdir(exist_ok=True)

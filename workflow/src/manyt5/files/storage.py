@@ -59,10 +59,10 @@ def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any]
     return content
 
 
-def try_lock(file: IO[Any]) -> bool:
+def try_lock(file: IO[Any], is_shared: bool = False) -> bool:
     """Takes a lock that dies with its holder, or gives False if another process has it."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError as error:

@@ -9,11 +9,15 @@ from manyt5.files.errors import UserError
 def read_text(path: Path, max_bytes: int | None = None) -> str:
     """Gives the file's text, with `\\n` for every line ending.
 
-    A file of more than `max_bytes` is refused, and the rest of it is not read.
+    A file of more than `max_bytes` is refused without being read.
     """
     try:
-        with path.open("rb") as file:
-            content = file.read(-1 if max_bytes is None else max_bytes + 1)
+        if max_bytes is not None and path.stat().st_size > max_bytes:
+            raise UserError(
+                f"{path} is larger than its limit of {max_bytes:,} bytes; check that it is the "
+                "right file, and shorten it"
+            )
+        content = path.read_bytes()
     except FileNotFoundError:
         raise UserError(
             f"{path} does not exist; run this in a campaign's folder (`manyt5 init DIR` makes one)"
@@ -22,11 +26,6 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UserError(f"{path} is a spreadsheet's own format; save it as text, in UTF-8")
-    if max_bytes is not None and len(content) > max_bytes:
-        raise UserError(
-            f"{path} is larger than its limit of {max_bytes:,} bytes; check that it is the right "
-            "file, and shorten it"
-        )
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:

@@ -42,8 +42,8 @@ def validated(
             elif finding["type"] == "missing":
                 cause = f"{key} is missing; add it"
             elif finding["type"] == "less_than_equal":
-                limit = _shown(finding["ctx"]["le"])
-                cause = f"{key} is {_shown(finding['input'])}, but its limit is {limit}; lower it"
+                value, limit = _shown(finding["input"]).strip("'"), _shown(finding["ctx"]["le"])
+                cause = f"{key} is {value}, but its limit is {limit}; lower it"
             else:
                 rule = finding["msg"].replace("Input should", "it should")
                 cause = f"{key} is {_shown(finding['input'])}, but {rule}"

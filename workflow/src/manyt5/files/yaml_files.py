@@ -38,7 +38,7 @@ class _BoundedLoader(yaml.SafeLoader):
         # Each finished node has its characters, and the number of levels below it.
         self._extents: dict[yaml.Node | None, tuple[int, int]] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         line = event.start_mark.line + 1
         self._refuse_excess(self._depth, line)
@@ -80,7 +80,7 @@ def _compose(text: str) -> yaml.Node | None:
         raise
     except (ValueError, OverflowError):
         # PyYAML lets these through for an escape that is no character, such as "\UFFFFFFFF".
-        mark = loader.get_mark()  # type: ignore[no-untyped-call]
+        mark = loader.get_mark()
         raise yaml.MarkedYAMLError(problem="a number is out of range", problem_mark=mark) from None
 
 
@@ -88,7 +88,7 @@ def parse_inline(text: str) -> Any:
     """Parses a mapping or a list such as `{alpha: 0.3}`, and raises ValueError if it is none."""
     try:
         root = _compose(text)
-        return root and BaseConstructor().construct_document(root)  # type: ignore[no-untyped-call]
+        return root and BaseConstructor().construct_document(root)
     except yaml.YAMLError:
         raise ValueError(f"{text!r} is not a mapping like {{key: value, key: value}}") from None
 

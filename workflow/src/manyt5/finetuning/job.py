@@ -15,7 +15,13 @@ from manyt5.files.storage import write_atomically
 from manyt5.finetuning.encoding import PairEncoder, loss_warnings
 from manyt5.finetuning.finetuning_data import FinetuningData
 from manyt5.finetuning.generation import answers_to
-from manyt5.finetuning.preparation import MOST_PADDING, PreparedExamples, ReadPairs, encoder_of, prepare
+from manyt5.finetuning.preparation import (
+    MOST_PADDING,
+    PreparedExamples,
+    ReadPairs,
+    encoder_of,
+    prepare,
+)
 from manyt5.finetuning.stock_model import StockModel, load_stock, set_weights
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.history import Losses, stream_metrics

@@ -41,7 +41,7 @@ def write_tokenizer(
     for path in (path for pattern in _FILES for path in base.glob(pattern) if path.is_file()):
         shutil.copyfile(path, folder / path.name)
     config_file = folder / "tokenizer_config.json"
-    config = json.loads(config_file.read_bytes()) if config_file.exists() else {}
+    config: dict[str, Any] = json.loads(config_file.read_bytes()) if config_file.exists() else {}
     config["split_special_tokens"] = is_text = settings.special_tokens == "text"
     config |= _languages(tokenizer, base, settings)
     if model.is_encoder_decoder:
@@ -114,7 +114,9 @@ def _languages(tokenizer: Any, base: Path, settings: TuningSettings) -> dict[str
 
 def _named_tokens(tokenizer: Any) -> dict[str, str]:
     """Gives `eos_token` and the like, which a model's own class knows without being told."""
-    return {key: name for key, name in tokenizer.special_tokens_map.items() if isinstance(name, str)}
+    return {
+        key: name for key, name in tokenizer.special_tokens_map.items() if isinstance(name, str)
+    }
 
 
 def _add_tokens(tokenizer: Any, settings: TuningSettings) -> dict[str, dict[str, Any]]:

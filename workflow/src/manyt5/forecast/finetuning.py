@@ -124,7 +124,9 @@ def count_pairs(tasks: Mapping[str, Task], settings: TuningSettings) -> ExampleC
                 tokens[side] += min(limits[side], 1 + len(text.encode()) / _BYTES_PER_TOKEN)
         list(task.pairs(task.validation, notes))
     total = sum(examples.values())
-    return ExampleCounts(examples, (tokens[0] / total, tokens[1] / total), list(dict.fromkeys(notes)))
+    return ExampleCounts(
+        examples, (tokens[0] / total, tokens[1] / total), list(dict.fromkeys(notes))
+    )
 
 
 def base_config(campaign: Campaign, base: str, warnings: list[str]) -> Mapping[str, Any]:

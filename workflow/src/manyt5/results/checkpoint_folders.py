@@ -26,6 +26,9 @@ class CheckpointFolders:
         names = (folder.name for folder in (self.train_folder / CHECKPOINTS).glob("step-*"))
         return sorted(int(match[1]) for match in map(_NAME.fullmatch, names) if match)
 
+    def newest_until(self, last_step: int) -> int | None:
+        return max((step for step in self.steps() if step <= last_step), default=None)
+
     def manifest(self, step: int) -> dict[str, Any] | None:
         """Gives the checkpoint's manifest, or None if it is missing or damaged."""
         try:

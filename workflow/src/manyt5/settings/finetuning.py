@@ -49,7 +49,9 @@ class TuningSettings(TrainingSettings):
     early_stopping_patience: Maybe[limits.Tally] = 5
     generation_examples: limits.TallyOrZero = 500
     special_tokens: Annotated[Literal["text", "tokens"], Keyword] = "text"
-    add_tokens: Annotated[list[str], _OneOrMany, AfterValidator(_without_spaces)] = Field(default=[])
+    add_tokens: Annotated[list[str], _OneOrMany, AfterValidator(_without_spaces)] = Field(
+        default=[]
+    )
     source_language: Maybe[str] = None
     target_language: Maybe[str] = None
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from manyt5.files.errors import UserError, suggestion
+from manyt5.files.sharing import make_shared_folder
 from manyt5.files.storage import write_atomically
 
 _PROFILES = Path("profiles")
@@ -29,4 +30,5 @@ def find_profile(name: str | None) -> Path:
 
 
 def remember_profile(profile: Path) -> None:
+    make_shared_folder(_LAST_USED.parent)
     write_atomically(_LAST_USED, os.fsencode(profile))

@@ -39,6 +39,7 @@ _TABLES: dict[type[BaseModel], list[tuple[str, str]]] = {
     TuningSettings: [
         ("settings.md", "The config"),
         ("finetuning.md", "Tasks"),
+        ("finetuning.md", "Tokens"),
         ("finetuning.md", "Settings"),
     ],
 }

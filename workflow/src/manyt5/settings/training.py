@@ -159,6 +159,10 @@ class ExecutionSettings(Strict):
 class TrainingSettings(UpdateSettings, ExecutionSettings):
     """The training loop needs these settings, whatever it trains."""
 
+    # These two may change at any time, since they are the ways on for a run that has diverged.
+    skip_spikes: Switch = False
+    divergence_patience: Maybe[limits.Steps] = 50
+
     @property
     def patience(self) -> int | None:
         """Gives how many validations in a row may bring no new best, or None for no limit."""

@@ -70,7 +70,7 @@ class Corpus(Strict):
                 yield f"{_listed(names)} {reading}; if that is wrong, {way_out}"
 
     def roles_by_name(self) -> Iterator[str]:
-        """Says which files are not trained on because of their names, and which might be meant so."""
+        """Says which files are held out because of their names, and which may be meant to be."""
         doubtful = set(self.doubtful_names)
         for role in ("validation", "test split"):
             if names := [file.name for file in self.files_for(role) if file.name not in doubtful]:

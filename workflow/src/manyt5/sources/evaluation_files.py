@@ -49,7 +49,7 @@ class EvaluationFolder:
         """Says which files were given a language or a script that their names do not state."""
         listed = "; ".join(self._guesses.values())
         return (
-            f"evaluation.{self._key}: {listed}. Files that are named as the row are used as they are"
+            f"evaluation.{self._key}: {listed}. To overrule that, name the files as the row"
             if listed
             else None
         )
@@ -72,7 +72,11 @@ class EvaluationFolder:
     def why_none(self, language: str) -> str:
         """Says why `codes_for` has found nothing for a language."""
         is_other = self._guesses.get(language, "").startswith(f"{language} is not")
-        return f"its files are not in the {language.partition('_')[2]} script" if is_other else "no files"
+        return (
+            f"its files are not in the {language.partition('_')[2]} script"
+            if is_other
+            else "no files"
+        )
 
     def _serves(self, code: str, language: str, sample_of: Callable[[str], str] | None) -> bool:
         script, stated = language.partition("_")[2], code.partition("_")[2]
@@ -99,7 +103,9 @@ def _is_in(script: str, code: str, sample_of: Callable[[str], str] | None) -> bo
     with suppress(UserError, regex.error):
         sample = sample_of(code) if sample_of else ""
         if letters := "".join(regex.findall(r"\p{Letter}", sample)):
-            classes = "".join(rf"\p{{scx={s}}}" for s in _UNICODE_SCRIPTS.get(script, script).split())
+            classes = "".join(
+                rf"\p{{scx={s}}}" for s in _UNICODE_SCRIPTS.get(script, script).split()
+            )
             # Text in any script has names in Latin letters, and they take many more of those.
             least_share = 0.5 if script == "Latn" else 0.25
             return len(regex.findall(f"[{classes}]", letters)) >= least_share * len(letters)
@@ -110,7 +116,9 @@ def _is_in(script: str, code: str, sample_of: Callable[[str], str] | None) -> bo
 def _language(code: str, widens: bool = True) -> str:
     """Gives a standard tag, the same for `est` and `et`, and if it widens also for `ekk`."""
     bare = code.partition("_")[0]
-    return langcodes.standardize_tag(bare, macro=widens) if re.fullmatch("[a-z]{2,3}", bare) else code
+    return (
+        langcodes.standardize_tag(bare, macro=widens) if re.fullmatch("[a-z]{2,3}", bare) else code
+    )
 
 
 def _usual_script(code: str) -> str | None:

@@ -106,7 +106,7 @@ def with_given_parts(
 
 
 def _tokenizer_file(source: Pretrained) -> Path:
-    """Gives a model's SentencePiece file, or else the `tokenizer.json` that transformers 5 saves."""
+    """Gives a model's SentencePiece file, or else the `tokenizer.json` of transformers 5."""
     if source.path.is_file() or source.path.suffix in (".model", ".json"):
         return source.path
     try:

@@ -177,7 +177,10 @@ class Graph:
     def guesses(self) -> list[str]:
         """Gives what was guessed about a file's role, language or script."""
         by_tasks = (task.folder.guesses for task in self.evaluation_tasks.values())
-        return [*(each for stage in self.stages for each in stage.guesses()), *filter(None, by_tasks)]
+        return [
+            *(each for stage in self.stages for each in stage.guesses()),
+            *filter(None, by_tasks),
+        ]
 
     @property
     def problems(self) -> list[str]:

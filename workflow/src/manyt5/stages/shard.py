@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -142,7 +142,9 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
 
     def guesses(self) -> Iterator[str]:
         if not self.manifest:
-            yield from (f"{self.spec.language}: {each}" for each in self.spec.corpus.roles_by_name())
+            yield from (
+                f"{self.spec.language}: {each}" for each in self.spec.corpus.roles_by_name()
+            )
 
     def differences_from_a_new_start(self) -> Iterator[str]:
         if changes := self._unused_changes:
@@ -252,7 +254,11 @@ def _with_only(identity: Identity, corpus: Corpus) -> Corpus:
         for file in corpus.files
         if file.name in roles or file.name not in used
     ]
-    return corpus if files == corpus.files else corpus.model_copy(update={"files": files, "doubtful_names": []})
+    return (
+        corpus
+        if files == corpus.files
+        else corpus.model_copy(update={"files": files, "doubtful_names": []})
+    )
 
 
 def _in_role(file: CorpusFile, role: str) -> CorpusFile:
@@ -268,7 +274,9 @@ def _changes_since(identity: Identity, corpus: Corpus) -> list[str]:
         elif file.name not in used:
             changes.append(f"{file.name} would not be read ({file.role})")
         elif file.role != roles[file.name]:
-            changes.append(f"{file.name} would be {file.role} text, and not {roles[file.name]} text")
+            changes.append(
+                f"{file.name} would be {file.role} text, and not {roles[file.name]} text"
+            )
         elif file.stored_bytes != identity["corpus"][file.name]:
             changes.append(f"{file.name} changed its size")
     return changes

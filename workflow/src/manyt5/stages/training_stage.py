@@ -11,6 +11,7 @@ from manyt5.forecast.billing import billed_per_device_hour
 from manyt5.forecast.resources import Needs, Resources, training_resources
 from manyt5.forecast.run import RunForecast
 from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.divergences import read_divergence
 from manyt5.results.paths import PROGRESS, WEIGHTS
 from manyt5.results.records import Record
 from manyt5.results.trainings import TrainingManifest, TrainingRecord, read_training
@@ -92,9 +93,13 @@ class TrainingStage(Stage[_Spec, _Manifest]):
         return max(CheckpointFolders(self.spec.folder).steps(), default=0)
 
     def lost_work(self) -> str | None:
+        model, folder = self.spec.model, self.spec.folder
+        if (divergence := read_divergence(folder)) and divergence.would_repeat(self.spec.settings):
+            record = Record.read(folder)
+            if record and record.identity == self.spec.identity:
+                return f"{self.spec.title}: {divergence.message}"
         if not self.makes_a_model:
             return None
-        model, folder = self.spec.model, self.spec.folder
         started, saved = self.campaign.started.get(model), read_json(folder / PROGRESS)
         way_on = f"restore what is missing, or run `manyt5 retrain {model}` to train it anew"
         if started and started.manifest and not Record.read(folder):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # These settings may change under a fine-tune. All its others decide its weights.
 _FREE_IN_A_FINETUNE = {
     *ExecutionSettings.model_fields,
-    *("early_stopping_patience", "generation_examples"),
+    *("early_stopping_patience", "generation_examples", "skip_spikes", "divergence_patience"),
 }
 
 

@@ -6,14 +6,17 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from manyt5.recipe.divergence import LossWatch
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.history import Attempt, read_attempts, stream_metrics
 from manyt5.results.trainings import Run, TrainingManifest
 from manyt5.training.checkpoints import Checkpoints
 from manyt5.training.context import RankContext, TrainingSetup
+from manyt5.training.diverging import go_back_if_diverged
 from manyt5.training.engine import Engine
 from manyt5.training.feeding import Feeder, TrainingData
 from manyt5.training.run_log import RunLog
+from manyt5.training.spikes import SpikeWindow
 from manyt5.training.trainer import Trainer
 
 
@@ -30,6 +33,7 @@ def train(
     """
     ranks = context.ranks
     checkpoints = Checkpoints(setup.folder, ranks, context.warn, setup.way_to_start_over)
+    ranks.on_first(partial(go_back_if_diverged, checkpoints.folders, setup.settings))
     newest = checkpoints.newest_whole()
     resumed_step = newest["step"] if newest else 0
     feeder, engine = Feeder(data.micro_batches, ranks.device), new_engine(bool(newest))
@@ -37,6 +41,9 @@ def train(
         # ZeRO creates the optimiser's state in the first update; all of it is then overwritten.
         engine.step(feeder.micro_batches(1), data.targets_in(1), rate=0.0)
         checkpoints.restore(engine, newest)
+    saved = newest or {}
+    if setup.settings.skip_spikes:
+        engine.skip_spikes(SpikeWindow(ranks.device, saved.get("spike_window")))
     log = open_log(context, setup, run, engine, data, resumed_step) if ranks.is_first else None
     trainer = Trainer(
         settings=setup.settings,
@@ -51,6 +58,8 @@ def train(
         stop_is_requested=context.stop_is_requested,
         proof=setup.proof,
     )
+    if saved.get("loss_watch"):
+        trainer.watch = LossWatch(**saved["loss_watch"])
     step = trainer.train(resumed_step)
     is_finished = step == run.steps or trainer.has_stalled
     if trainer.has_stalled:

@@ -41,7 +41,13 @@ class Checkpoints:
         self.folders = CheckpointFolders(train_folder)
         self._ranks, self._warn, self.way_to_start_over = ranks, warn, way_to_start_over
 
-    def save(self, engine: Engine, step: int, validation_loss: float | None) -> None:
+    def save(
+        self,
+        engine: Engine,
+        step: int,
+        validation_loss: float | None,
+        loss_watch: dict[str, Any] | None = None,
+    ) -> None:
         final = self.folders.folder(step)
         unfinished = final.with_name(final.name + PARTIAL)
         parts = divide_into_parts(engine.sizes)
@@ -63,6 +69,8 @@ class Checkpoints:
             "step": step,
             "updates": engine.updates,
             "validation_loss": validation_loss,
+            "loss_watch": loss_watch,
+            "spike_window": engine.spikes.to_json() if engine.spikes else None,
             "parts": parts,
             "checksums": checksums,
         }

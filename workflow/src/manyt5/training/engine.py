@@ -6,7 +6,7 @@ from typing import Any
 import deepspeed
 import torch
 from deepspeed import utils as fragments
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from manyt5.model import tensor_parallel
 from manyt5.recipe.layout import Layout
@@ -15,7 +15,8 @@ from manyt5.training import zero
 from manyt5.training.checkpoint_files import KINDS, WEIGHT
 from manyt5.training.groups import parallel_groups
 from manyt5.training.kernels import attention_kernels
-from manyt5.training.optimisers import Muon, set_rate
+from manyt5.training.optimisers import Muon, set_rate, set_skipping
+from manyt5.training.spikes import SpikeWindow
 
 # A micro-batch has inputs, targets, and a mask if the inputs are padded.
 MicroBatch = tuple[Tensor, ...]
@@ -56,6 +57,25 @@ class Engine:
         )
         self._moments_are_linked = layout.zero_stage == 3
         zero.skip_non_finite_updates(self._engine.optimizer, layout.zero_stage)
+        self.spikes: SpikeWindow | None = None
+        # This is 1.0, on the device, if the last update was skipped as a spike.
+        self.was_spike: Tensor | None = None
+        self._sums: list[Tensor] = []
+
+    def skip_spikes(self, window: SpikeWindow) -> None:
+        """From now on, the optimiser leaves out each update that the window finds to be a spike."""
+
+        def decide(*_: object) -> None:
+            # ZeRO calls the optimiser once for each group of weights.
+            if self.spikes and self.was_spike is None:
+                sums = torch.stack(self._sums).sum(0)
+                distributed.all_reduce(sums)
+                norm = zero.gradient_norm_in_update(self._engine.optimizer)
+                self.was_spike = self.spikes.is_spike(sums[0] / sums[1], norm)
+                set_skipping(self._optimiser, self.was_spike, self.layout.offload)
+
+        self.spikes = window
+        self._optimiser.register_step_pre_hook(decide)
 
     def step(self, micro_batches: Sequence[MicroBatch], targets: float, rate: float) -> Tensor:
         """Makes one update on the mean loss over the `targets` of all replicas and micro-steps.
@@ -65,13 +85,14 @@ class Engine:
         set_rate(self._optimiser, rate)
         # DeepSpeed averages over replicas and micro-steps, whatever each of them holds.
         weight = self.layout.replicas * self.layout.accumulation_steps / targets
-        sums = []
+        sums = self._sums = []
+        self.was_spike = None
         with attention_kernels(self.layout.attention):
             for batch in micro_batches:
                 objective, token_losses = self._engine(*batch)
                 self._engine.backward(objective * weight)
-                self._engine.step()
                 sums.append(torch.stack([token_losses.sum(), (batch[1] != IGNORED).sum()]))
+                self._engine.step()
                 self.heartbeat()
         if not self._moments_are_linked and self.update_was_applied:
             zero.link_moments(self._engine.optimizer)

@@ -56,6 +56,14 @@ def set_rate(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
         group["lr"] = learning_rate * group["scale"]
 
 
+def set_skipping(optimiser: torch.optim.Optimizer, skips: Tensor, is_offloaded: bool) -> None:
+    """Has the next update change nothing if `skips` is 1.0, which only the device looks at.
+
+    This is the attribute through which torch's GradScaler tells a fused optimiser the same.
+    """
+    optimiser.found_inf = skips.cpu() if is_offloaded else skips  # type: ignore[attr-defined]
+
+
 def orthogonalised(matrix: Tensor) -> Tensor:
     """Gives the matrix with its singular values brought near 1, scaled to AdamW's update size."""
     is_tall = matrix.shape[0] > matrix.shape[1]
@@ -96,11 +104,13 @@ class Muon(torch.optim.AdamW):
         assert gradient is not None
         if not state:
             state["exp_avg"] = torch.zeros_like(weights)
-        momentum = state["exp_avg"].lerp_(gradient, 1 - _MUON_MOMENTUM)
+        applies = 1 - getattr(self, "found_inf", 0)
+        momentum = state["exp_avg"].lerp_(gradient, (1 - _MUON_MOMENTUM) * applies)
         direction = gradient.lerp(momentum, _MUON_MOMENTUM)
         if direction.is_cuda:
             direction = direction.bfloat16()
-        weights.mul_(1 - group["lr"] * group["weight_decay"])
+        weights.mul_(1 - group["lr"] * group["weight_decay"] * applies)
         for matrix, in_matrix, in_weights in self.matrices(group, direction):
             update = orthogonalised(matrix).reshape(-1)[in_matrix]
+            update = update * applies if isinstance(applies, Tensor) else update
             weights.view(-1)[in_weights].add_(update, alpha=-group["lr"])

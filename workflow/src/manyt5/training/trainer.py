@@ -3,19 +3,23 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import partial
 
+import torch
 from torch import Tensor
 
 from manyt5.campaign.hardware import GIB
 from manyt5.data.hashing import key_of
 from manyt5.files.errors import UserError
+from manyt5.recipe.divergence import LossWatch
 from manyt5.recipe.schedule import rate_share
 from manyt5.results.history import Losses
 from manyt5.results.trainings import Run
 from manyt5.settings.training import TrainingSettings
 from manyt5.training.checkpoints import Checkpoints
 from manyt5.training.context import SiteProof
+from manyt5.training.diverging import stop_diverged_run
 from manyt5.training.engine import Engine
 from manyt5.training.feeding import Feeder, TrainingData
 from manyt5.training.peak_memory import peak_memory_bytes
@@ -26,6 +30,8 @@ from manyt5.training.run_log import RunLog
 _SLOW_STEP_SECONDS = 5.0
 _AGREE_EVERY_STEPS = 10
 MAX_SKIPPED_IN_A_ROW = 10
+# The steps' losses wait on the device until a step logs or saves, or until there are so many.
+_MOST_UNREAD_STEPS = 100
 
 
 @dataclass
@@ -41,6 +47,9 @@ class Trainer:
     log: RunLog | None
     stop_is_requested: Callable[[], bool]
     proof: SiteProof | None = None
+    watch: LossWatch = field(init=False)
+    # Each step has this rank's summed loss, its targets, and whether it was skipped as a spike.
+    _unread: list[Tensor] = field(default_factory=list)
     _validation_losses: list[float] = field(default_factory=list)
     _best_saved_loss: float = math.inf
     _skipped_in_a_row: int = 0
@@ -48,6 +57,9 @@ class Trainer:
     _agreed_at_step: int = 0
     _agreed_at: float = field(default_factory=time.monotonic)
     _saved_at: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self.watch = LossWatch(uniform_loss=math.log(self.run.vocab_size))
 
     def train(self, resumed_step: int) -> int:
         """Trains, and gives the step reached: the run's last, unless it stalled or had to stop."""
@@ -70,16 +82,25 @@ class Trainer:
         # Dropout thus repeats itself after a resume.
         self.ranks.seed(key_of("dropout", self.seed, step, self.ranks.rank))
         sums = self.engine.step(self.feeder.micro_batches(step), self.data.targets_in(step), rate)
-        self._watch_for_divergence(step)
+        was_spike = self.engine.was_spike
+        self._unread.append(
+            torch.cat([sums, sums.new_zeros(1) if was_spike is None else was_spike[None]])
+        )
+        self._stop_if_not_finite(step)
         validates = step in ends or step % settings.validate_every_steps == 0
         logs = step == 1 or validates or step % settings.log_every_steps == 0
         if logs:
-            self._log(step, sums, rate)
+            self._log(step, self._read_losses(step), rate)
         validation_loss = self._validate(step) if validates else None
         agrees = logs or step >= self._agree_at_step
         stops, is_overdue = self._agree(step) if agrees else (False, False)
         is_end = step in ends or stops or self.has_stalled
-        if is_end or is_overdue or self._is_worth_saving(step, validation_loss):
+        saves = is_end or is_overdue or self._is_worth_saving(step, validation_loss)
+        if self._unread and (saves or len(self._unread) >= _MOST_UNREAD_STEPS):
+            self._read_losses(step)
+        if not self._unread:
+            self._stop_if_diverged(step, validation_loss)
+        if saves:
             self._save(step, validation_loss)
         return stops
 
@@ -108,7 +129,30 @@ class Trainer:
         self._agree_at_step = step + (1 if is_slow else _AGREE_EVERY_STEPS)
         return stops, is_overdue
 
-    def _watch_for_divergence(self, step: int) -> None:
+    def _read_losses(self, step: int) -> float:
+        """Shows the watch the losses that have waited on the device, and gives the last one."""
+        rows, self._unread = self.ranks.sum(torch.stack(self._unread)).tolist(), []
+        for number, (loss, targets, was_spike) in enumerate(rows, step + 1 - len(rows)):
+            self.watch.add(loss, targets)
+            if was_spike and self.log:
+                self.log.say(f"step {number:,} was a spike, and its update was skipped")
+        return float(rows[-1][0] / rows[-1][1])
+
+    def _stop_if_diverged(self, step: int, validation_loss: float | None) -> None:
+        watch, patience = self.watch, self.settings.divergence_patience
+        is_last = step == self.run.steps
+        # Only validation measures the weights that the last update has made.
+        if is_last and validation_loss and watch.is_unmistakable(validation_loss):
+            watch.last_loss = max(watch.last_loss, validation_loss)
+        if patience and watch.has_diverged(patience, is_last):
+            if self.log:
+                self.log.flush()
+            folders, way = self.checkpoints.folders, self.checkpoints.way_to_start_over
+            self.ranks.on_first(
+                partial(stop_diverged_run, folders, watch, step, self.settings, way)
+            )
+
+    def _stop_if_not_finite(self, step: int) -> None:
         if self.engine.update_was_applied:
             self._skipped_in_a_row = 0
             return
@@ -128,15 +172,14 @@ class Trainer:
                 f"{self.checkpoints.way_to_start_over}."
             )
 
-    def _log(self, step: int, sums: Tensor, rate: float) -> None:
-        loss, targets = self.ranks.sum(sums).tolist()
+    def _log(self, step: int, loss: float, rate: float) -> None:
         waited, peak_bytes = self.ranks.largest(
             self.feeder.seconds_waited, peak_memory_bytes(self.ranks.device)
         )
         self.feeder.seconds_waited = 0.0
         if self.log:
             values = {
-                "loss": loss / targets,
+                "loss": loss,
                 "learning_rate": rate,
                 "gradient_norm": self.engine.gradient_norm
                 if self.engine.update_was_applied
@@ -171,16 +214,18 @@ class Trainer:
             return  # Weights that may be to blame must not push good checkpoints out.
         if self.log:
             self.log.flush()
-        self.checkpoints.save(self.engine, step, validation_loss)
+        self.checkpoints.save(self.engine, step, validation_loss, asdict(self.watch))
         self._saved_at = time.monotonic()
         if validation_loss is not None:
             self._best_saved_loss = min(self._best_saved_loss, validation_loss)
-        self.ranks.on_first(self._after_saving)
+        self.ranks.on_first(partial(self._after_saving, step))
 
-    def _after_saving(self) -> None:
-        settings = self.settings
-        self.checkpoints.folders.apply_retention(
-            settings.keep_checkpoints, [*settings.milestone_steps, *self.run.earlier_ends]
+    def _after_saving(self, step: int) -> None:
+        settings, folders = self.settings, self.checkpoints.folders
+        last_good = folders.newest_until(self.watch.last_good_step(step)) or 0
+        folders.apply_retention(
+            settings.keep_checkpoints,
+            [*settings.milestone_steps, *self.run.earlier_ends, last_good],
         )
         if self.proof:
             self.proof.give()

@@ -9,7 +9,7 @@ from typing import Any
 
 import deepspeed
 from packaging.version import Version
-from torch import Size, Tensor, distributed
+from torch import Size, Tensor, as_tensor, distributed
 from torch.nn import functional
 
 from manyt5.recipe.layout import Layout
@@ -112,6 +112,11 @@ def skip_non_finite_updates(zero_optimiser: Any, zero_stage: int) -> None:
             zero_optimiser.check_overflow()
 
         zero_optimiser._pre_step = begin_step_and_check
+
+
+def gradient_norm_in_update(zero_optimiser: Any) -> Tensor:
+    """Gives the norm of the gradient that is being applied. The engine shows it only afterwards."""
+    return as_tensor(zero_optimiser._global_grad_norm)
 
 
 def matrices_across_ranks(parameters_by_scale: Mapping[float, list[Any]]) -> Matrices:

@@ -8,6 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 
 from manyt5.files.errors import UserError
+from manyt5.files.sharing import permission_advice
 from manyt5.recipe import RecipeError
 from manyt5.results.failures import note_failure
 from manyt5.stages.spec import Spec
@@ -33,6 +34,8 @@ def exit_code_of(spec: Spec, work: Callable[[], int]) -> int:
         return work()
     except (UserError, RecipeError) as error:
         return fail(spec, GAVE_UP, str(error))
+    except PermissionError as error:
+        return fail(spec, GAVE_UP, permission_advice(error))
     except (MemoryError, BrokenProcessPool):
         cause = "it ran out of memory, or one of its processes was killed"
         return fail(spec, OUT_OF_MEMORY, cause)

@@ -6,12 +6,14 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from manyt5.campaign.campaign import load_campaign
 from manyt5.files.errors import UserError
+from manyt5.files.sharing import inherit_group_access, permission_advice, share_contents
 from manyt5.files.storage import write_atomically
 from manyt5.files.text_files import read_text
 from manyt5.files.yaml_files import Source
@@ -43,6 +45,8 @@ def _without_traceback() -> Iterator[None]:
         yield
     except UserError as error:
         sys.exit(f"manyt5: {error}")
+    except PermissionError as error:
+        sys.exit(f"manyt5: {permission_advice(error)}")
 
 
 class Controller:
@@ -52,7 +56,11 @@ class Controller:
         run = self._run = SnakemakeRun(workflow)
         config_files, command_line = run.config_files, Source("--config", run.config_values)
         with _without_traceback():
+            if run.is_controller:
+                # Snakemake has made this before it read the Snakefile.
+                share_contents(Path(".snakemake"), like=Path())
             campaign = self._campaign = load_campaign(run.profile, [*config_files, command_line])
+            inherit_group_access(campaign.results.root)
             graph = self._graph = Graph(campaign)
             if run.is_controller:
                 graph.with_forecasts()
@@ -79,15 +87,15 @@ class Controller:
             self._run.before_building_dag(self._check_with_own_rules, waits_for, is_unfinished)
             describe_other_jobs_with(self._own_jobs.describe)
 
+    @_without_traceback()
     def start(self) -> None:
         """Checks and prepares the jobs once the DAG is built. A dry run never gets here."""
         self._schedule.take_scheduled()
         jobs = self._schedule.scheduled_jobs
         unfinished = [stage for stage in self._schedule.known_stages if not stage.manifest]
-        with _without_traceback():
-            self._refuse_another_executor()
-            self._check(unfinished, waiting=len(jobs) - len(self._schedule.known_stages))
-            self._lock = ControllerLock(self.results)
+        self._refuse_another_executor()
+        self._check(unfinished, waiting=len(jobs) - len(self._schedule.known_stages))
+        self._lock = ControllerLock(self.results)
         for stage in unfinished:
             if isinstance(stage, TrainingStage) and (warning := memory_warning(stage)):
                 logger.warning(f"manyt5: warning: {warning}")

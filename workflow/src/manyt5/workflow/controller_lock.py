@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from manyt5.files.errors import UserError
+from manyt5.files.sharing import make_shared_folder, user_name
 from manyt5.files.storage import read_json, try_lock, write_json
 from manyt5.results.paths import Results
 
@@ -21,7 +22,8 @@ class ControllerLock:
     def __init__(self, results: Results) -> None:
         self._owner_file = results.control / "controller.json"
         self._released = threading.Event()
-        results.control.mkdir(parents=True, exist_ok=True)
+        make_shared_folder(results.root)
+        results.control.mkdir(exist_ok=True)
         self._file = (results.control / "controller.lock").open("a")
         if not try_lock(self._file) or _beats_elsewhere(self._owner_file):
             self._file.close()
@@ -29,7 +31,8 @@ class ControllerLock:
             owner = read_json(self._owner_file) or {}
             raise UserError(
                 f"another controller is working on {results.root}: process {owner.get('pid')} on "
-                f"{owner.get('host')}. Let it go on, or end it first; its jobs will keep running."
+                f"{owner.get('host')}, run by {owner.get('user', 'an unknown user')}. Let it go "
+                "on, or end it first; its jobs will keep running."
             )
         self._beat()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
@@ -43,7 +46,7 @@ class ControllerLock:
 
     def _beat(self) -> None:
         owner = {"host": socket.gethostname(), "pid": os.getpid(), "beat": time.time()}
-        write_json(self._owner_file, owner)
+        write_json(self._owner_file, owner | {"user": user_name(os.geteuid())})
 
     def _keep_beating(self) -> None:
         while not self._released.wait(_BEAT_SECONDS):

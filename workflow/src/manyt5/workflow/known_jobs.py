@@ -1,7 +1,7 @@
 """The jobs that earlier runs have prepared are found on disk, whatever the table says by now."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -77,8 +77,8 @@ class KnownJob:
     def holds_its_folder(self) -> bool:
         """Tells whether a job's process is at work in the folder now."""
         try:
-            with (self.folder / LOCK).open("r+") as file:
-                return not try_lock(file)
+            with (self.folder / LOCK).open() as file:
+                return not try_lock(file, is_shared=True)
         except (FileNotFoundError, PermissionError):
             return False
 
@@ -112,10 +112,25 @@ def _unstated_folder(spec: dict[str, Any]) -> str:
 def in_slurm(jobs: Iterable[KnownJob]) -> dict[str, slurm.QueuedJob]:
     """Gives the jobs that are in Slurm's queue, by title. It asks only if one may be there."""
     submitted = [job for job in jobs if job.ledger.open_submission]
-    queue = {queued.name: queued for queued in slurm.queued_jobs()} if submitted else {}
+    queue = queue_by_name(submitted) if submitted else {}
     return {
         job.title: queue[job.ledger.job_name] for job in submitted if job.ledger.job_name in queue
     }
+
+
+def queue_by_name(
+    jobs: Iterable[KnownJob], timeout_seconds: float = slurm.TIMEOUT_SECONDS
+) -> dict[str, slurm.QueuedJob]:
+    """Gives the queued jobs of this user, and of all who have submitted one of these jobs."""
+    colleagues = (uid for job in jobs for uid in job.ledger.users)
+    return {job.name: job for job in slurm.queued_jobs(timeout_seconds, colleagues)}
+
+
+def doubts_about(jobs: Iterable[KnownJob], queued: Collection[str]) -> list[str]:
+    """Names the colleagues' jobs that Slurm may be hiding. `queued` has those that it shows."""
+    unseen = (job for job in jobs if job.title not in queued and job.ledger.colleague)
+    doubts = ((job, job.ledger.doubt_about_unseen_job()) for job in unseen if not job.is_finished)
+    return [f"{job.title}: {doubt}" for job, doubt in doubts if doubt]
 
 
 def check_model_name(name: str, known: Iterable[str], what: str) -> None:
@@ -136,7 +151,7 @@ def cancel_outdated(jobs: Iterable[KnownJob], specs: Iterable[Spec]) -> None:
         if wanted.get((job.rule, job.label), submission.identity) != submission.identity
     ]
     with suppress(slurm.NoAnswerError):  # The executor looks again.
-        for queued in in_slurm(outdated).values():
+        for queued in (each for each in in_slurm(outdated).values() if not each.colleague):
             slurm.ask("scancel", "--state=PENDING", queued.id)
 
 

@@ -28,10 +28,30 @@ _ANSWER = "stages with made input: "
 
 def made_files(stage: AnyStage, run: SnakemakeRun) -> list[str]:
     """Gives the outputs of the user's rules that are a stage's input, or lie directly in it."""
-    if not run.own_output_names or stage.manifest:
-        return []
+    return [] if stage.manifest else _made_files(stage, run)
+
+
+def refuse_work_on_old_input(scheduled: Iterable[AnyStage], run: SnakemakeRun) -> None:
+    """Refuses jobs that would build on a finished stage whose input is about to be made anew."""
+    to_come, seen = run.outputs_to_come(), set()
+    left = [stage for stage in scheduled if not stage.manifest] if to_come else []
+    while left:
+        seen.add(stage := left.pop())
+        left += [earlier for earlier in stage.upstream if earlier not in seen]
+        # A started training keeps its text, whatever becomes of the corpus.
+        is_kept = stage.spec.wildcards.get("language") in stage.campaign.trained_languages
+        files = to_come.intersection(_made_files(stage, run))
+        if files and stage.manifest and not is_kept:
+            raise UserError(
+                f"one of your rules is about to make {min(files)} anew, while other jobs would go "
+                f"on from what {stage.spec.title} made of the old one; first run with only your "
+                "own rules' outputs as targets, and then run again"
+            )
+
+
+def _made_files(stage: AnyStage, run: SnakemakeRun) -> list[str]:
     made = []
-    for given in (Path(name).expanduser() for name in stage.input_files):
+    for given in (Path(name).expanduser() for name in stage.input_files if run.own_output_names):
         # Snakemake compares names, and the rule may spell the path in another way than the table.
         for path in dict.fromkeys([given, given.absolute(), Path(os.path.relpath(given))]):
             inside = [path / name for name in run.own_output_names if "{" not in name]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from manyt5.reporting.activity import Activity, JobActivity
 from manyt5.results.paths import Results
 from manyt5.workflow.jobs import first_forecast
-from manyt5.workflow.known_jobs import KnownJob, known_jobs
+from manyt5.workflow.known_jobs import KnownJob, known_jobs, queue_by_name
 from snakemake_executor_plugin_submitit import slurm
 
 # A person is waiting, and the files alone tell most of the story.
@@ -19,7 +19,7 @@ def observe(results: Results) -> Activity:
     error = None
     try:
         if ids := [id_ for job in jobs for id_ in job.slurm_ids]:
-            queue = {queued.name: queued for queued in slurm.queued_jobs(_TIMEOUT_SECONDS)}
+            queue = queue_by_name(jobs, _TIMEOUT_SECONDS)
             for allocation in slurm.allocations(ids, _TIMEOUT_SECONDS):
                 stays.setdefault(allocation.id, []).append(allocation)
     except slurm.NoAnswerError as no_answer:

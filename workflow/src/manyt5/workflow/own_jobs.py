@@ -132,5 +132,5 @@ def _resource_problem(job: OwnJob) -> str | None:
 
 
 def _is_set(job: OwnJob, resource: str) -> bool:
-    """A count of one asks for what every job gets."""
+    """Tells whether the rule gives a resource another value than the 1 that every job gets."""
     return bool(job.resources.get(resource, 1) != 1)

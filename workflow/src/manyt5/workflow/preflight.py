@@ -1,10 +1,13 @@
 """These checks find what can be found wrong before a job is submitted."""
 
+import errno
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from manyt5.campaign.campaign import Campaign
+from manyt5.files.sharing import permission_advice
 from manyt5.reporting.plan import pending_cost
 from manyt5.reporting.plan_warnings import budget_problem, limit_problems
 from manyt5.reporting.units import bytes_text
@@ -29,6 +32,7 @@ def stage_problems(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]:
     return [
         *input_problems(stages),
         *limit_problems(stages),
+        *permission_problems(stages),
         *space_problems(stages, campaign),
     ]
 
@@ -36,6 +40,15 @@ def stage_problems(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]:
 def input_problems(stages: Sequence[AnyStage]) -> list[str]:
     by_kind = {kind: [stage for stage in stages if type(stage) is kind] for kind in STAGES}
     return [problem for kind, own in by_kind.items() for problem in kind.input_problems(own)]
+
+
+def permission_problems(stages: Sequence[AnyStage]) -> Iterator[str]:
+    """Names the first folder that a job would find closed, after its wait in the queue."""
+    for folder in (stage.spec.folder for stage in stages):
+        nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            yield permission_advice(PermissionError(errno.EACCES, "", nearest))
+            return
 
 
 def budget_problems(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]:

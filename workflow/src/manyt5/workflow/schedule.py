@@ -8,7 +8,7 @@ from manyt5.recipe import RecipeError
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
 from manyt5.workflow.jobs import Job
-from manyt5.workflow.made_inputs import made_files, without_those_after
+from manyt5.workflow.made_inputs import made_files, refuse_work_on_old_input, without_those_after
 from manyt5.workflow.preflight import budget_problems, input_problems, stage_problems
 from manyt5.workflow.snakemake_internals import SnakemakeRun
 from manyt5.workflow.snapshot import Snapshot
@@ -42,6 +42,7 @@ class Schedule:
         keys = sorted(self.key(*job) for job in self._run.scheduled_jobs())
         stages = (self.stages[key] for key in keys if key in self.stages)
         self._scheduled = [stage for stage in stages if not stage.graph.obstacles.before(stage)]
+        refuse_work_on_old_input(self._scheduled, self._run)
         to_come = self._run.outputs_to_come()
         for stage in self._scheduled if to_come else []:
             if files := to_come.intersection(made_files(stage, self._run)):

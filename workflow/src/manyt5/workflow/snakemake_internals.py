@@ -69,6 +69,7 @@ class SnakemakeRun:
         # False in the Snakemake that runs one job of a user's rule.
         self.is_controller = bool(workflow.is_main_process)
         self._our_rules: set[str] = set()
+        self._rules_above_include = {rule.name for rule in workflow.rules}
 
     @cached_property
     def profile(self) -> Path:
@@ -97,7 +98,7 @@ class SnakemakeRun:
 
     def end_our_rules(self, descriptions: Mapping[str, str]) -> None:
         """Gives rules their docstrings. Any rule that is defined from now on is the user's."""
-        self._our_rules = {rule.name for rule in self._workflow.rules}
+        self._our_rules = {rule.name for rule in self._workflow.rules} - self._rules_above_include
         for name, description in descriptions.items():
             self._workflow.get_rule(name).docstring = description
 
@@ -126,8 +127,12 @@ class SnakemakeRun:
                 if is_own and is_unfinished(OwnJob(job)):
                     dag.forcefiles.update(job.output)
                 async for found in collect(job, known_producers):
-                    outputs = waits_for(str(found.file)) if is_own and not found.jobs else None
-                    if not outputs:
+                    is_result = is_own and all(j.name in self._our_rules for j in found.jobs or [])
+                    outputs = waits_for(str(found.file)) if is_result else None
+                    if not outputs and is_result and found.jobs and Path(found.file).exists():
+                        # A finished stage has lost its inputs, which Snakemake takes for a change.
+                        yield PotentialDependency(found.file, None, False)
+                    elif not outputs:
                         yield found
                     for output in outputs or []:
                         producers = await dag.file2jobs(output)
