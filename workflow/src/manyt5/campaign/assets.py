@@ -4,10 +4,13 @@ import shutil
 from pathlib import Path
 
 import manyt5
-from manyt5.files.errors import UserError
+from manyt5.files.errors import UserError, suggestion
 from manyt5.files.sharing import make_shared_folder, share_contents
+from manyt5.settings.config import CONFIG_FILE
+from manyt5.settings.table import TABLE_FILE
 
 PACKAGE = Path(manyt5.__file__).parent
+PRESETS = ("hplt", "lean", "warm")
 _CAMPAIGN_PARTS = ("Snakefile", "languages.tsv", "config", "profiles", "envs")
 
 
@@ -24,7 +27,9 @@ def workflow_file() -> str:
     return str(assets_root() / "workflow" / "Snakefile")
 
 
-def create_campaign(folder: Path) -> None:
+def create_campaign(folder: Path, preset: str = "hplt") -> None:
+    if (preset := preset.lower()) not in PRESETS:
+        raise UserError(f"there is no preset {preset!r}; {suggestion(preset, PRESETS)}")
     if existing := [part for part in _CAMPAIGN_PARTS if (folder / part).exists()]:
         raise UserError(
             f"{folder} already holds {', '.join(existing)}; nothing was changed. "
@@ -39,5 +44,18 @@ def create_campaign(folder: Path) -> None:
             else:
                 shutil.copyfile(source, folder / part)
             share_contents(folder / part, like=folder)
+        _apply_preset(folder, preset)
     except OSError as error:
         raise UserError(f"cannot make a campaign in {folder}: {error}") from None
+
+
+def _apply_preset(folder: Path, preset: str) -> None:
+    """Replaces the config of `hplt`, which is the clone's own, with another preset's."""
+    if preset != "hplt":
+        shutil.copyfile(assets_root() / "presets" / f"{preset}.yaml", folder / CONFIG_FILE)
+    if preset == "warm":
+        # Without these two columns, each row has a model of its own, and is in no mixture.
+        rows = [line.split("\t") for line in (folder / TABLE_FILE).read_text("utf-8").splitlines()]
+        dropped = [n for n, name in enumerate(rows[0]) if name in ("monolingual", "mixtures")]
+        lines = ("\t".join(cell for n, cell in enumerate(row) if n not in dropped) for row in rows)
+        (folder / TABLE_FILE).write_text("".join(f"{line}\n" for line in lines), "utf-8")

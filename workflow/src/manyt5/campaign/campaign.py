@@ -6,11 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.deepspeed_settings import merge_with_deepspeed
 from manyt5.campaign.finetunes import Finetune, read_finetune
 from manyt5.campaign.hardware import Hardware, find_hardware
-from manyt5.campaign.layouts import resolve_layout
-from manyt5.campaign.runs import check_recipe, precision_on, workload
+from manyt5.campaign.model_requests import ModelRequest, model_requests
+from manyt5.campaign.models import Model, ModelBuilder
 from manyt5.files.errors import Problems, UserError, suggestion
 from manyt5.files.yaml_files import Source
 from manyt5.results.paths import Results
@@ -18,13 +17,9 @@ from manyt5.results.trainings import TrainingRecord, started_trainings
 from manyt5.settings.config import CONFIG_FILE, Config, read_config
 from manyt5.settings.finetuning import TuningSettings
 from manyt5.settings.table import TABLE_FILE, Row, read_table
-from manyt5.settings.training import Defaults, ModelSettings, TextSettings, merge_settings
+from manyt5.settings.training import Defaults, TextSettings, merge_settings
 from manyt5.sources.corpus import Corpus, find_corpus
 from manyt5.sources.evaluation_files import EvaluationFolder
-from manyt5.sources.given_tokenizer import GivenTokenizer, with_given_parts
-
-# This is the default rate for a checkpoint that is trained already. Started runs depend on it.
-_CONTINUING_RATE = 0.002
 
 
 @dataclass(frozen=True)
@@ -42,18 +37,6 @@ class Language:
     def forget_corpus(self) -> None:
         """Has the corpus listed again, which is needed once a rule has made it."""
         self.__dict__.pop("corpus", None)
-
-
-@dataclass(frozen=True)
-class Model:
-    """A model has one tokenizer and one training. A monolingual model is a mixture of one."""
-
-    name: str
-    place: str
-    languages: tuple[str, ...]
-    settings: ModelSettings
-    given_tokenizer: GivenTokenizer | None
-    deepspeed_extras: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -98,7 +81,16 @@ class Campaign:
         return EvaluationFolder(task, getattr(self.config.evaluation, task, None), patterns)
 
     def title(self, model: str) -> str:
-        return self.languages[model].row.name if model in self.languages else model
+        name = (model in self.models and self.models[model].parent) or model
+        return self.languages[name].row.name if name in self.languages else model
+
+    def exports_best(self, model: str) -> bool:
+        return model in self.models and self.models[model].settings.export == "best"
+
+    def seed_of(self, model: str) -> int:
+        """Gives the seed of a pre-training's weights, order and masks."""
+        own = self.models[model].settings.seed
+        return self.config.seed if own is None else own
 
     def extended_steps(self, model: str) -> int:
         """Gives the steps to which a model was extended, or 0. They outlast the setting."""
@@ -142,29 +134,12 @@ def load_campaign(
     for row in rows:
         campaign.languages[row.language] = _language(campaign, row, what_if)
 
-    def add_model(name: str, place: str, languages: list[str], own: Mapping[str, Any]) -> None:
-        with problems.collecting(place):
-            layers = (campaign.built_in_defaults(name), config.defaults, own, what_if)
-            if merge_settings(ModelSettings, *layers).init_from:
-                layers = (layers[0] | {"learning_rate": _CONTINUING_RATE}, *layers[1:])
-            settings, extras = merge_with_deepspeed(ModelSettings, campaign.hardware, *layers)
-            settings, given = with_given_parts(settings, started.get(name))
-            members = tuple(sorted(languages))
-            campaign.models[name] = Model(name, place, members, settings, given, extras)
-            check_recipe(settings)
-            if not (name in started and started[name].manifest):
-                precision = precision_on(campaign.hardware, settings)
-                work = workload(settings, settings.vocab_size, precision)
-                resolve_layout(settings, campaign.hardware, work)
+    def layers_of(request: ModelRequest) -> list[Mapping[str, Any]]:
+        return [campaign.built_in_defaults(request.name), config.defaults, *request.layers, what_if]
 
-    for row in rows:
-        if row.monolingual:
-            add_model(row.language, row.place, [row.language], row.settings)
-    for name, members in _mixture_members(rows, config, problems).items():
-        if members:
-            add_model(name, f"{CONFIG_FILE} (mixture {name})", members, config.mixtures[name])
-        else:
-            campaign.warnings.append(f"no row of {TABLE_FILE} names the mixture {name!r}")
+    requests = model_requests(rows, config, problems, campaign.warnings)
+    builder = ModelBuilder(campaign.hardware, started, layers_of)
+    campaign.models.update(builder.build(requests, problems))
     for name, own in config.finetunes.items():
         with problems.collecting(place := f"{CONFIG_FILE} (finetune {name})"):
             built_in = campaign.built_in_defaults(name)
@@ -187,7 +162,7 @@ def _check_names(campaign: Campaign, problems: Problems) -> None:
     Every model's name is that of a folder under `models`.
     """
     config = campaign.config
-    taken = {name.lower() for name in [*campaign.languages, *config.mixtures]}
+    taken = {name.lower() for name in [*campaign.languages, *config.mixtures, *campaign.models]}
     for name in [*config.finetunes, *config.baselines]:
         if name.lower() in taken:
             problems.add(f"{CONFIG_FILE}: two models are named {name!r}; rename one of them")
@@ -208,23 +183,3 @@ def _language(campaign: Campaign, row: Row, what_if: Mapping[str, Any]) -> Langu
     )
     root = campaign.config.corpus
     return Language(row, settings, row.corpus or (root and str(Path(root) / row.language)))
-
-
-def _mixture_members(rows: list[Row], config: Config, problems: Problems) -> dict[str, list[str]]:
-    members: dict[str, list[str]] = {name: [] for name in config.mixtures}
-    by_lowercase = {name.lower(): name for name in config.mixtures}
-    undefined: dict[str, Row] = {}
-    for row in rows:
-        if row.language.lower() in by_lowercase:
-            problems.add(f"{row.place}: a mixture has the same name; rename it in {CONFIG_FILE}")
-        for name in dict.fromkeys(name.lower() for name in row.mixtures):
-            if name in by_lowercase:
-                members[by_lowercase[name]].append(row.language)
-            else:
-                undefined.setdefault(name, row)
-    for name, row in undefined.items():
-        problems.add(
-            f"{row.place}: the mixture {name!r} is not defined under `mixtures` in {CONFIG_FILE}; "
-            + (suggestion(name, config.mixtures) if config.mixtures else "define it there")
-        )
-    return members

@@ -11,6 +11,7 @@ from manyt5.campaign.layouts import node_count
 from manyt5.campaign.runs import sequences_per_step
 from manyt5.files.errors import UserError
 from manyt5.files.validation import checked
+from manyt5.files.values import AUTO
 from manyt5.settings.deepspeed_file import ACCUMULATION, read_deepspeed_file, split_into_settings
 from manyt5.settings.training import (
     ALTERNATIVES,
@@ -68,6 +69,11 @@ def _batch_for(
 ) -> dict[str, int]:
     if not isinstance(micro_steps, int) or micro_steps < 1:
         raise UserError(f'{path}: {ACCUMULATION} must be a positive whole number, or "auto"')
+    if AUTO in (settings.nodes, settings.sequences_per_step):
+        raise UserError(
+            f"{path}: {ACCUMULATION} is {micro_steps}, which needs a known batch and number of "
+            'nodes; write "auto" there too, or state sequences_per_step and nodes'
+        )
     devices = node_count(settings, hardware) * hardware.devices_per_node
     parts = micro_steps * max(1, devices // settings.tensor_parallel)
     micro, batch = settings.sequences_per_device, sequences_per_step(settings)

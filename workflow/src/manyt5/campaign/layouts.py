@@ -7,6 +7,7 @@ from typing import Any
 from manyt5.campaign.hardware import GIB, Hardware
 from manyt5.campaign.identity_values import identity_values
 from manyt5.campaign.runs import precision_on, sequences_per_step, workload
+from manyt5.files.values import AUTO
 from manyt5.recipe import RecipeError
 from manyt5.recipe.batching import device_share, divisors
 from manyt5.recipe.layout import Layout, choose_layout
@@ -24,7 +25,8 @@ _CHOICES = {
 
 
 def node_count(settings: TrainingSettings, hardware: Hardware) -> int:
-    return 1 if hardware.single_node else settings.nodes
+    """Gives the nodes of a training. An `auto` that is not resolved yet counts as one."""
+    return 1 if hardware.single_node or settings.nodes == AUTO else settings.nodes
 
 
 def resolve_layout(
@@ -34,7 +36,7 @@ def resolve_layout(
 
     What the settings leave open comes from a pilot, or else from the memory formula.
     """
-    _refuse_wrong_combinations(settings, hardware)
+    refuse_wrong_combinations(settings, hardware)
     nodes, on_cpu = node_count(settings, hardware), hardware.accelerator == "cpu"
     devices, parts = nodes * hardware.devices_per_node, settings.tensor_parallel
     share = device_share(sequences_per_step(settings), nodes, hardware.devices_per_node // parts)
@@ -64,7 +66,7 @@ def resolve_layout(
     return layout
 
 
-def _refuse_wrong_combinations(settings: TrainingSettings, hardware: Hardware) -> None:
+def refuse_wrong_combinations(settings: TrainingSettings, hardware: Hardware) -> None:
     parts, stage = settings.tensor_parallel, settings.zero_stage or 1
     if hardware.devices_per_node % parts:
         raise RecipeError(
@@ -110,5 +112,6 @@ def pilot_folder(results: Results, site: Site, hardware: Hardware, settings: Mod
     devices = identity_values(hardware, without={"cores_per_device"})
     # A pilot tries only what the settings leave open.
     fixed = identity_values(settings, {"optimiser", "sequences_per_device", "compile", "attention"})
+    fixed |= {"has_dropout": True} if settings.dropout else {}
     key = [site.software, devices, identity_values(work), fixed]
     return results.pilots / fingerprint({"pilot": key})

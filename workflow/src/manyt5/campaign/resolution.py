@@ -6,9 +6,10 @@ The job records the answer. From then on the record counts, and an `auto` settin
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from manyt5.campaign.auto_settings import as_run, with_batch, with_regularisation
 from manyt5.campaign.finetunes import finetune_run, stock_workload
 from manyt5.campaign.hardware import Hardware
-from manyt5.campaign.layouts import layout_request, resolve_layout
+from manyt5.campaign.layouts import layout_request, node_count, resolve_layout
 from manyt5.campaign.runs import resolve_run, workload
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.memory import Workload
@@ -44,6 +45,19 @@ class ResolvedRun:
     work: Workload
 
 
+def pretraining_run(
+    settings: ModelSettings, hardware: Hardware, start: TokenizedText | PretrainingState
+) -> Run:
+    """Gives a pre-training's run, before any new extension."""
+    if isinstance(start, PretrainingState):
+        return start.run
+    text_tokens = sum(start.tokens.values())
+    devices = node_count(settings, hardware) * hardware.devices_per_node
+    settings = with_batch(settings, text_tokens, devices)
+    run = resolve_run(settings, hardware, start.vocab_size, start.shares, text_tokens)
+    return with_regularisation(run, settings, start.tokens)
+
+
 def resolve_pretraining(
     settings: ModelSettings,
     hardware: Hardware,
@@ -56,13 +70,12 @@ def resolve_pretraining(
 
     `start` is the text at a run's first start, and the recorded state at every later one.
     """
-    if isinstance(start, TokenizedText):
-        text_tokens = sum(start.tokens.values())
-        run = resolve_run(settings, hardware, start.vocab_size, start.shares, text_tokens)
-        layout = None
-    else:
-        run, layout = start.run, kept_layout(settings, hardware, start, is_finished)
-    run = run.extended_to(settings.extend_to_steps, steps_saved)
+    run = pretraining_run(settings, hardware, start).extended_to(
+        settings.extend_to_steps, steps_saved
+    )
+    settings, layout = as_run(settings, run), None
+    if isinstance(start, PretrainingState):
+        layout = kept_layout(settings, hardware, start, is_finished)
     work = workload(settings, run.vocab_size, run.precision)
     return ResolvedRun(run, layout or resolve_layout(settings, hardware, work, pilot), work)
 

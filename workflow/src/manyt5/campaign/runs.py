@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping
 
+from manyt5.campaign.auto_settings import largest_batch, stated_input_tokens
 from manyt5.campaign.hardware import Hardware
+from manyt5.files.values import AUTO
 from manyt5.recipe import RecipeError
 from manyt5.recipe.memory import Workload
 from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES, default_warmup_steps
@@ -14,7 +16,7 @@ from manyt5.settings.training import ModelSettings, Precision, RecipeSettings, U
 
 def sequences_per_step(settings: UpdateSettings) -> int:
     if settings.tokens_per_step is None:
-        assert settings.sequences_per_step is not None
+        assert isinstance(settings.sequences_per_step, int), "an auto batch is resolved first"
         return settings.sequences_per_step
     if settings.tokens_per_step < settings.longest_row:
         raise RecipeError(
@@ -37,6 +39,31 @@ def raw_tokens_per_step(settings: RecipeSettings) -> int:
     Epochs are counted in these tokens.
     """
     return math.ceil(sequences_per_step(settings) * settings.objectives.mean_raw_length)
+
+
+def stated_raw_tokens(settings: RecipeSettings) -> int | None:
+    """Gives the tokens of text that the run is asked to read, or None if their number decides it.
+
+    With an `auto` batch, rounding moves the real number somewhat.
+    """
+    if settings.sequences_per_step != AUTO:
+        steps = stated_steps(settings)
+        return steps and steps * raw_tokens_per_step(settings)
+    tokens = stated_input_tokens(settings)
+    raw_per_input = settings.objectives.mean_raw_length / settings.input_length
+    return math.ceil(tokens * raw_per_input) if tokens else None
+
+
+def most_raw_tokens(settings: ModelSettings, devices: int, extended_steps: int) -> int | None:
+    """Gives the tokens of text that the run reads at most, or None if their number decides it."""
+    if settings.sequences_per_step == AUTO:
+        if not (batch := largest_batch(settings, devices)):
+            return None
+        settings = settings.model_copy(update={"sequences_per_step": batch})
+        # A smaller batch may pass `train_tokens` by more, but never by a whole step of this one.
+        extended_steps = max(extended_steps, (stated_steps(settings) or 0) + 1)
+    steps = stated_steps(settings)
+    return steps and max(steps, extended_steps) * raw_tokens_per_step(settings)
 
 
 def precision_on(hardware: Hardware, settings: UpdateSettings) -> Precision:
@@ -102,7 +129,6 @@ def check_recipe(settings: ModelSettings) -> None:
             f"planned for its end; only {', '.join(EXTENSIBLE_SCHEDULES)} can. Remove "
             "extend_to_steps; a new model can go on from this one's export with init_from"
         )
-    if not settings.max_epochs and settings.extend_to_steps <= (stated_steps(settings) or 0):
-        raise RecipeError(
-            f"extend_to_steps is the run's new total, so it must be above {stated_steps(settings)}"
-        )
+    steps = settings.steps if settings.sequences_per_step == AUTO else stated_steps(settings)
+    if not settings.max_epochs and settings.extend_to_steps <= (steps or 0):
+        raise RecipeError(f"extend_to_steps is the run's new total, so it must be above {steps}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from manyt5.campaign.runs import raw_tokens_per_step, stated_steps
+from manyt5.campaign.runs import stated_raw_tokens
 from manyt5.files.values import Strict
 from manyt5.recipe.mixing import temperature_shares, unimax_shares
 from manyt5.recipe.scripts import script_of
@@ -49,10 +49,10 @@ def mix_of(settings: RecipeSettings, languages: int) -> Mix:
         return Mix()
     if settings.sampling.unimax_epochs is None:
         return Mix(alpha=settings.sampling.alpha)
-    steps = stated_steps(settings)
-    epochs = [None if steps else settings.epochs or 1, settings.max_epochs]
+    run_tokens = stated_raw_tokens(settings)
+    epochs = [None if run_tokens else settings.epochs or 1, settings.max_epochs]
     return Mix(
         unimax_epochs=settings.sampling.unimax_epochs,
-        run_tokens=steps and steps * raw_tokens_per_step(settings),
+        run_tokens=run_tokens,
         run_epochs=min(filter(None, epochs), default=None),
     )

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from manyt5 import __version__
-from manyt5.campaign.assets import create_campaign
+from manyt5.campaign.assets import PRESETS, create_campaign
 from manyt5.campaign.campaign import Campaign, load_campaign
 from manyt5.files.errors import UserError
 from manyt5.files.progress import tolerate_any_locale
@@ -71,10 +71,15 @@ def _root(version: Annotated[bool, typer.Option("--version")] = False) -> None:
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    preset: Annotated[
+        str, typer.Option(metavar="NAME", help=f"One of {', '.join(PRESETS)}.")
+    ] = "hplt",
+) -> None:
     """Make a new campaign in DIR."""
     inherit_group_access(folder)
-    create_campaign(folder)
+    create_campaign(folder, preset)
     print(
         f"Made a campaign in {folder.resolve()}\n"
         "Edit languages.tsv and config/config.yaml there, and run\n"
@@ -100,10 +105,12 @@ def plan(
     as_tsv: Annotated[bool, typer.Option("--tsv", help="Print tab-separated values.")] = False,
     profile: Profile = None,
     config_files: ConfigFiles = None,
+    shows_all: Annotated[bool, typer.Option("--all", help="Show every row and warning.")] = False,
 ) -> None:
     """Show steps, epochs, memory, GPU-hours and disk, before anything is spent."""
     from manyt5.cli.what_if import parse_what_ifs
     from manyt5.reporting.plan import make_plan
+    from manyt5.reporting.plan_summary import plan_summary
     from manyt5.reporting.plan_text import plan_table, plan_tsv
 
     if as_json and as_tsv:
@@ -111,7 +118,8 @@ def plan(
     overrides, settings = parse_what_ifs(changes or [])
     campaign = load_campaign(find_profile(profile), [*(config_files or []), overrides], settings)
     made = make_plan(Graph(campaign).with_forecasts())
-    text = json.dumps(made, indent=1) if as_json else plan_tsv(made) if as_tsv else plan_table(made)
+    show = plan_tsv if as_tsv else plan_table if shows_all else plan_summary
+    text = json.dumps(made, indent=1) if as_json else show(made)
     print(text.rstrip("\n"))
 
 

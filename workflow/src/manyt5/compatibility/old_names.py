@@ -24,7 +24,7 @@ MOVED = {
     "campaign.files": "files.storage",
     "campaign.given_tokenizer": "sources.given_tokenizer",
     "campaign.history": "results.history",
-    "campaign.identities": "stages.changes stages.shard stages.train stages.tuning_stage",
+    "campaign.identities": "stages.changes stages.shard stages.identities stages.tuning_stage",
     "campaign.later_settings": "settings.finetuning settings.evaluation",
     "campaign.later_stages": "stages.evaluate",
     "campaign.model_values": "settings.model_values",

@@ -41,7 +41,7 @@ def make_tokenizer(spec: TokenizerSpec, cores: int) -> Outcome:
 
     encoder = Encoder(model)
     pieces = encoder.processor.vocab_size()
-    vocab_size = spec.vocab_size if spec.given else pieces
+    vocab_size = spec.vocab_size if spec.given and not spec.given.is_trained_here else pieces
     if vocab_size < spec.vocab_size:
         warnings.append(
             f"the text supports only {vocab_size:,} of the {spec.vocab_size:,} pieces asked for; "
@@ -78,15 +78,21 @@ def _copy_kept_by_training(spec: TokenizerSpec) -> bytes | None:
 
     After a purge, training must get its own tokenizer back, whatever the library's version.
     """
-    copy = spec.results.train(spec.model) / TOKENIZER_MODEL
-    is_started = started_training(spec.results, spec.model) is not None
-    return copy.read_bytes() if is_started and copy.exists() else None
+    results = spec.results
+    for model in [spec.model] if spec.kept_by is None else spec.kept_by:
+        copy = results.train(model) / TOKENIZER_MODEL
+        if started_training(results, model) and copy.exists():
+            return copy.read_bytes()
+    return None
 
 
 def _given(spec: TokenizerSpec) -> bytes | None:
     if not spec.given:
         return None
     path = spec.given.path
+    if path and spec.is_copy:
+        finished_manifest(TokenizerManifest, path.parent, spec.given.checksum)
+        return path.read_bytes()
     content = path.read_bytes() if path and path.is_file() else b""
     if not path or checksum_of(content) != spec.given.checksum:
         raise UserError(

@@ -49,23 +49,27 @@ def tokenize(spec: TokenizeSpec, cores: int) -> Outcome:
         wanted = shares[spec.language] * spec.run_tokens + window_tokens + 4 * spec.raw_length
 
     with Shards(spec.results.text(spec.language)) as shards:
-        validation = TokenWriter(spec.folder, "validation", 0, TOKENS_PER_FILE)
-        validation.append(encoder.encode(shards.validation_documents()))
-        validation.flush()
+        validation = _write_validation(spec, encoder.encode(shards.validation_documents()))
     position = _extend(spec, encoder, wanted, cores)
-    if len(shares) == 1 and (position.tokens < spec.raw_length or not validation.tokens):
-        raise UserError(
-            f"{spec.language} is too small to train on: it has {position.tokens:,} training and "
-            f"{validation.tokens:,} validation tokens, and one example reads {spec.raw_length}. "
-            "Give it more documents, lower input_length, or set `monolingual` to no."
+    warnings = []
+    if len(shares) == 1 and (position.tokens < spec.raw_length or not validation):
+        size = (
+            f"it has {position.tokens:,} training and {validation:,} validation tokens, and one "
+            f"example reads {spec.raw_length}"
         )
+        if not (spec.may_be_tiny and position.tokens):
+            raise UserError(
+                f"{spec.language} is too small to train on: {size}. Give it more documents, lower "
+                "input_length, or set `monolingual` to no."
+            )
+        warnings.append(f"{spec.language} has hardly any text to learn from: {size}")
 
     characters = int(shards.index["characters"][: position.blocks].sum())
     return Outcome(
         summary=f"{position.tokens:,} tokens",
         manifest=TokenizeManifest(
             tokens_train=position.tokens,
-            tokens_validation=validation.tokens,
+            tokens_validation=validation,
             all_text_read=position.blocks == len(shards.index),
             tokens_in_text=position.tokens * text.characters_train // characters,
             characters_read=characters,
@@ -77,9 +81,20 @@ def tokenize(spec: TokenizeSpec, cores: int) -> Outcome:
         ),
         outputs=[
             *store_files(spec.folder, "train", position.tokens, TOKENS_PER_FILE),
-            *store_files(spec.folder, "validation", validation.tokens, TOKENS_PER_FILE),
+            *store_files(spec.folder, "validation", validation, TOKENS_PER_FILE),
         ],
+        warnings=warnings,
     )
+
+
+def _write_validation(spec: TokenizeSpec, ids: Tokens) -> int:
+    """Leaves whole files as they are, since a training may be reading them as the store grows."""
+    files = store_files(spec.folder, "validation", len(ids), TOKENS_PER_FILE)
+    if b"".join(file.read_bytes() for file in files if file.exists()) != ids.tobytes():
+        writer = TokenWriter(spec.folder, "validation", 0, TOKENS_PER_FILE)
+        writer.append(ids)
+        writer.flush()
+    return len(ids)
 
 
 def _extend(spec: TokenizeSpec, encoder: Encoder, wanted_tokens: float, cores: int) -> _Position:

@@ -38,15 +38,17 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
     record = Record.read(spec.folder)
     earlier = record.manifest_as(ExportManifest, spec.folder) if record else None
     step = _step_to_export(spec, training)
-    is_extension = earlier is not None and earlier.step < spec.least_step
+    best_of_steps = training.state.run.steps if spec.takes_best else None
+    is_outdated = earlier is not None and not spec.is_met_by(earlier)
+    is_replaced = is_outdated and earlier is not None and earlier.step != step
     has_weights = (spec.folder / WEIGHTS).exists()
-    if has_weights and earlier and not is_extension:
+    if has_weights and earlier and not is_replaced:
         if (spec.folder / WEIGHTS).stat().st_size != earlier.outputs[WEIGHTS]:
             raise changed_weights_error(spec.folder)
         step = earlier.step
     if fault := weights_fault(checkpoints, step):
-        if has_weights and (not is_extension if earlier else not spec.least_step):
-            return _kept_as_it_is(spec.folder, step, earlier, training)
+        if has_weights and (not is_replaced if earlier else not spec.least_step):
+            return _kept_as_it_is(spec.folder, step, best_of_steps, earlier, training)
         raise _unusable_checkpoint(spec, training, step, fault)
 
     # Nothing appears under its real name before it has been proved right.
@@ -59,7 +61,7 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
         assert isinstance(training, PretrainingRecord)
         model = pretrained_model(spec, training, step, weights, draft)
     write_atomically(draft / "README.md", model.card.encode())
-    if not spec.step and not spec.least_step:
+    if not spec.step and not spec.least_step and not is_replaced:
         # An export that is made again does not make its scores out of date.
         put_scores_in_card(draft / "README.md", read_scores(spec.results.scores(spec.model)))
     safetensors.torch.save_file(model.weights, draft / WEIGHTS, {"format": "pt"})
@@ -68,14 +70,17 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
     difference = verify_logits(draft, model.logits)
     checksum = sha256_of(draft / WEIGHTS)
     warnings = []
-    if earlier and is_extension:
+    if earlier and is_replaced:
         aside = _retire(spec.folder, spec.results.retired / f"{spec.model}-hf-step-{earlier.step}")
         warnings.append(f"the weights and the card of step {earlier.step:,} are now in {aside}")
     outputs = _move_into_place(draft, spec.folder, checksum)
     return Outcome(
         summary=f"step {step:,} is in {spec.folder}",
         manifest=ExportManifest(
-            step=step, largest_logit_difference=difference, weights_sha256=checksum
+            step=step,
+            largest_logit_difference=difference,
+            weights_sha256=checksum,
+            best_of_steps=best_of_steps,
         ),
         # The card is the user's to edit.
         outputs=[path for path in outputs if path.name != "README.md"],
@@ -85,14 +90,19 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
 
 
 def _kept_as_it_is(
-    folder: Path, step: int, earlier: ExportManifest | None, training: TrainingRecord
+    folder: Path,
+    step: int,
+    best_of_steps: int | None,
+    earlier: ExportManifest | None,
+    training: TrainingRecord,
 ) -> Outcome:
     """Keeps exported weights whose checkpoint is gone, although other files cannot be remade."""
     paths = [folder / name for name in (earlier.outputs if earlier else [WEIGHTS])]
     lost = ", ".join(path.name for path in paths if not path.exists()) or "its record"
+    manifest = earlier or ExportManifest(step=step, weights_sha256=sha256_of(folder / WEIGHTS))
     return Outcome(
         summary=f"step {step:,} is in {folder}",
-        manifest=earlier or ExportManifest(step=step, weights_sha256=sha256_of(folder / WEIGHTS)),
+        manifest=manifest.model_copy(update={"best_of_steps": best_of_steps}),
         outputs=[path for path in paths if path.exists()],
         warnings=[f"{folder} has lost {lost}, and has no checkpoint to be made or checked from"],
         state=ExportState(training=training),
@@ -100,7 +110,7 @@ def _kept_as_it_is(
 
 
 def _retire(folder: Path, aside: Path) -> Path:
-    """Moves the weights and the card of an earlier step out of the way of an extended run's."""
+    """Moves the weights and the card of one step out of the way of another step's."""
     while aside.exists():
         aside = aside.with_name(f"{aside.name}+")
     aside.mkdir(parents=True)
@@ -123,12 +133,12 @@ def _move_into_place(draft: Path, folder: Path, checksum: str) -> list[Path]:
 
 
 def _step_to_export(spec: ExportSpec, training: TrainingRecord) -> int:
-    """Gives the step that was asked for, or else a pre-training's last or a fine-tune's best."""
+    """Gives the step that was asked for, or else the last or, as for a fine-tune, the best."""
     step = spec.step or training.state.run.steps
-    if not spec.step and not training.texts and training.manifest:
-        step = training.manifest.best_step or step
     if step < spec.least_step:
         raise UserError(f"{spec.model} was extended after its job was submitted; run again")
+    if not spec.step and (spec.takes_best or not training.texts) and training.manifest:
+        step = training.manifest.best_step or step
     return step
 
 
@@ -145,7 +155,8 @@ def _unusable_checkpoint(
             f"{folder} is damaged ({fault}); run again, which trains on from the checkpoint "
             "before it"
         )
+    undo = "undo a change of `export`, " if (spec.folder / WEIGHTS).exists() else ""
     return UserError(
         f"{folder} cannot be exported: {fault}. Restore it, export another with `manyt5 export "
-        f"{spec.model} --step N` (there are {steps}), or run `manyt5 retrain {spec.model}`."
+        f"{spec.model} --step N` (there are {steps}), {undo}or run `manyt5 retrain {spec.model}`."
     )

@@ -58,10 +58,16 @@ def pretrained_card(
     facts = {
         "Weights": f"{shape.parameters(run.vocab_size):,}",
         "Shape": ", ".join(f"`{key}` {value}" for key, value in vars(shape).items()),
-        "First weights": as_text(settings.init_from or "random"),
+        "First weights": as_text(settings.init_from or "random")
+        + (
+            ", with the embeddings carried over to a new tokenizer"
+            if settings.new_tokenizer
+            else ""
+        ),
         "Vocabulary": f"{run.vocab_size:,} SentencePiece unigram pieces, "
         + (f"from {as_text(given)}" if given else "with byte fallback"),
         "Objective": _objective_text(settings),
+        "Regularisation": f"dropout {settings.dropout}, and weight decay {settings.weight_decay}",
     }
     codes = sorted({code.split("_")[0] for code in run.shares})
     return f"""\

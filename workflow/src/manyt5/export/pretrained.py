@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from manyt5.campaign.auto_settings import as_run
 from manyt5.export.converted import Converted, write_documents
 from manyt5.export.hf_tokenizer import tokenizer_files
 from manyt5.export.model_card import pretrained_card
@@ -26,7 +27,7 @@ def pretrained_model(
     weights: dict[str, Tensor],
     draft: Path,
 ) -> Converted:
-    settings = merge_settings(RecipeSettings, training.identity)
+    settings = as_run(merge_settings(RecipeSettings, training.identity), training.state.run)
     vocab_size = training.state.run.vocab_size
     with torch.device("meta"):
         model = T5(settings.model, vocab_size)

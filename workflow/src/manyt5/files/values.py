@@ -3,9 +3,9 @@
 import math
 import re
 from decimal import Decimal
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Final, Literal, TypeAlias, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WrapValidator
 
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 _NUMBER = re.compile(r"([+-]?[\d.,][\d.,_'’ ]*?)(e[+-]?\d+)? ?([kmbgt]?)")
@@ -23,7 +23,8 @@ SWITCHES = {
 }
 # Snakemake's --config delivers `null` as text.
 UNSET_WORDS = ("null", "none", "~", "")
-AUTO_WORDS = ("auto", "null", "none")
+AUTO: Final = "auto"
+AUTO_WORDS = (AUTO, "null", "none")
 
 
 class Strict(BaseModel):
@@ -95,6 +96,10 @@ def _unset_if(*words: str) -> BeforeValidator:
     return BeforeValidator(lambda value: None if str(value).strip().lower() in words else value)
 
 
+def _auto_or(value: Any, read_value: Any) -> Any:
+    return AUTO if isinstance(value, str) and value.strip().lower() == AUTO else read_value(value)
+
+
 def _listed(value: Any) -> Any:
     if isinstance(value, str):
         return [word for word in re.split(r"[,;\s]+", value.strip("[]")) if word]
@@ -112,5 +117,11 @@ Keyword = BeforeValidator(
 )
 Maybe = Annotated[_T | None, _unset_if(*UNSET_WORDS)]
 Auto = Annotated[_T | None, _unset_if(*AUTO_WORDS)]
+# Here `auto` stays a word, for a setting whose default is something else.
+if TYPE_CHECKING:
+    OrAuto: TypeAlias = _T | Literal["auto"]
+else:
+    # A union would report each fault twice, once for each of its members.
+    OrAuto = Annotated[_T, PlainSerializer(lambda value: value), WrapValidator(_auto_or)]
 Listed = Annotated[list[_T], BeforeValidator(_listed)]
 EmptyIfNull = BeforeValidator(lambda value: {} if value is None else value)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from manyt5.campaign.auto_settings import as_run
 from manyt5.campaign.hardware import Hardware
 from manyt5.campaign.layouts import node_count
 from manyt5.campaign.resolution import TokenizedText, resolve_pretraining
@@ -18,6 +19,7 @@ from manyt5.settings.training import ModelSettings
 
 @dataclass(frozen=True)
 class ModelForecast(RunForecast):
+    # These have numbers in the place of `auto`.
     settings: ModelSettings
     text_tokens: Mapping[str, Estimate]
     shares_basis: Basis
@@ -58,6 +60,7 @@ def forecast_pretraining(
         settings, hardware, text.start, steps_saved, pilot, progress.is_finished
     )
     run, layout = resolved.run, resolved.layout
+    settings = as_run(settings, run)
     pilot = pilot if pilot and pilot.describes(layout) else None
     asked_work = workload(settings, settings.vocab_size, run.precision)
     is_stated = run.steps in (stated_steps(settings), settings.extend_to_steps)

@@ -59,10 +59,12 @@ class Speeds:
     ) -> Estimate:
         if settings.tokens_per_second_per_device:
             return Estimate(settings.tokens_per_second_per_device, "given")
+        at_peak = _peak_tflops(self._hardware) * 1e12 / work.flops_per_token
+        if settings.share_of_peak:
+            return Estimate(settings.share_of_peak * at_peak, "given")
         if by_devices := self._measured.get(work):
             nearest = min(by_devices, key=lambda count: abs(count - devices))
             return Estimate(median(by_devices[nearest]), "measured")
         if pilot:
             return Estimate(pilot.tokens_per_second_per_device, "measured")
-        assumed_flops = ASSUMED_SHARE_OF_PEAK * _peak_tflops(self._hardware) * 1e12
-        return Estimate(assumed_flops / work.flops_per_token, "assumed")
+        return Estimate(ASSUMED_SHARE_OF_PEAK * at_peak, "assumed")

@@ -9,6 +9,17 @@ from torch.nn import functional
 from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, POSITION_MAX_DISTANCE, Shape
 
 
+class WithDropout(nn.Module):
+    """A part of this kind has dropout while it trains. `T5.set_dropout` sets the rate."""
+
+    dropout = 0.0
+
+    def dropped(self, hidden: Tensor) -> Tensor:
+        if not (self.dropout and self.training):
+            return hidden
+        return functional.dropout(hidden, self.dropout)
+
+
 class Norm(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -56,7 +67,7 @@ class Attention(nn.Module):
         return output
 
 
-class SelfAttentionLayer(nn.Module):
+class SelfAttentionLayer(WithDropout):
     def __init__(self, shape: Shape, holds_position_table: bool) -> None:
         super().__init__()
         self.SelfAttention = Attention(shape, holds_position_table)
@@ -65,10 +76,10 @@ class SelfAttentionLayer(nn.Module):
     def forward(self, hidden: Tensor, bias: Tensor) -> Tensor:
         normed = self.layer_norm(hidden)
         update: Tensor = self.SelfAttention(normed, normed, bias)
-        return hidden + update
+        return hidden + self.dropped(update)
 
 
-class CrossAttentionLayer(nn.Module):
+class CrossAttentionLayer(WithDropout):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.EncDecAttention = Attention(shape)
@@ -76,10 +87,10 @@ class CrossAttentionLayer(nn.Module):
 
     def forward(self, hidden: Tensor, encoded: Tensor, padding: Tensor | None) -> Tensor:
         update: Tensor = self.EncDecAttention(self.layer_norm(hidden), encoded, padding)
-        return hidden + update
+        return hidden + self.dropped(update)
 
 
-class GatedGelu(nn.Module):
+class GatedGelu(WithDropout):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.wi_0 = nn.Linear(shape.d_model, shape.d_ff, bias=False)
@@ -88,22 +99,22 @@ class GatedGelu(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         gate = functional.gelu(self.wi_0(hidden), approximate="tanh")
-        output: Tensor = self.wo(gate * self.wi_1(hidden))
+        output: Tensor = self.wo(self.dropped(gate * self.wi_1(hidden)))
         return output
 
 
-class Relu(nn.Module):
+class Relu(WithDropout):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.wi = nn.Linear(shape.d_model, shape.d_ff, bias=False)
         self.wo = nn.Linear(shape.d_ff, shape.d_model, bias=False)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        output: Tensor = self.wo(self.wi(hidden).relu())
+        output: Tensor = self.wo(self.dropped(self.wi(hidden).relu()))
         return output
 
 
-class FeedForwardLayer(nn.Module):
+class FeedForwardLayer(WithDropout):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.DenseReluDense = Relu(shape) if shape.feed_forward == "relu" else GatedGelu(shape)
@@ -111,7 +122,7 @@ class FeedForwardLayer(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         update: Tensor = self.DenseReluDense(self.layer_norm(hidden))
-        return hidden + update
+        return hidden + self.dropped(update)
 
 
 class Block(nn.Module):

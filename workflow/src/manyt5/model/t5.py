@@ -5,13 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from manyt5.model.layers import Block, Norm, position_buckets
+from manyt5.model.layers import Block, Norm, WithDropout, position_buckets
 from manyt5.model.loss import OutputLayer
 from manyt5.recipe.shapes import Shape
 from manyt5.recipe.vocabulary import PAD_ID
 
 
-class Stack(nn.Module):
+class Stack(WithDropout):
     def __init__(self, shape: Shape, is_decoder: bool, activation_checkpointing: bool) -> None:
         super().__init__()
         self.is_decoder = is_decoder
@@ -28,6 +28,7 @@ class Stack(nn.Module):
         bias = self._bias(hidden.shape[1], hidden.device)
         if padding is not None and not self.is_decoder:
             bias = bias + padding
+        hidden = self.dropped(hidden)
         for block in self.block:
             if self.activation_checkpointing and torch.is_grad_enabled():
                 hidden = checkpoint(
@@ -37,12 +38,11 @@ class Stack(nn.Module):
                     encoded,
                     padding,
                     use_reentrant=False,
-                    preserve_rng_state=False,
+                    preserve_rng_state=bool(self.dropout),
                 )
             else:
                 hidden = block(hidden, bias, encoded, padding)
-        output: Tensor = self.final_layer_norm(hidden)
-        return output
+        return self.dropped(self.final_layer_norm(hidden))
 
     def _bias(self, length: int, device: torch.device) -> Tensor:
         table = self.get_submodule("block.0.layer.0.SelfAttention.relative_attention_bias")
@@ -77,6 +77,14 @@ class T5(nn.Module):
         hidden = self._decode(inputs, targets, input_mask)
         losses: tuple[Tensor, Tensor] = self.lm_head(hidden, targets)
         return losses
+
+    def set_dropout(self, rate: float) -> None:
+        """Turns dropout on where T5 has it, except on the attention weights.
+
+        Dropout there would take other attention kernels than those that each job checks.
+        """
+        for module in (module for module in self.modules() if isinstance(module, WithDropout)):
+            module.dropout = rate
 
     def logits(self, inputs: Tensor, targets: Tensor, input_mask: Tensor | None = None) -> Tensor:
         return functional.linear(self._decode(inputs, targets, input_mask), self.lm_head.weight)

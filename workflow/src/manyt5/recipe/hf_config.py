@@ -36,7 +36,7 @@ def config_files(shape: Shape, vocab_size: int) -> dict[str, Any]:
         "layer_norm_epsilon": NORM_EPSILON,
         "feed_forward_proj": shape.feed_forward,
         "tie_word_embeddings": shape.tied_output,
-        # This dropout is for fine-tuning; pre-training had none.
+        # This dropout is for fine-tuning, whatever pre-training had.
         "dropout_rate": 0.1,
         **ids,
     }

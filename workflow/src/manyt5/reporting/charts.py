@@ -19,14 +19,20 @@ class Chart:
     highest: float
 
 
-def _thinned(column: Column) -> list[Point]:
+def thinned_points(column: Column) -> list[Point]:
     size = -(-len(column.steps) // _MAX_POINTS)
     groups = (slice(start, start + size) for start in range(0, len(column.steps), size))
     return [(fmean(column.steps[group]), fmean(column.values[group])) for group in groups]
 
 
 def line_chart(series: Mapping[str, Column], steps: int, from_zero: bool = False) -> Chart | None:
-    thinned = {name: _thinned(column) for name, column in series.items() if column.steps}
+    thinned = {name: thinned_points(column) for name, column in series.items() if column.steps}
+    return chart_of_points(thinned, steps, from_zero)
+
+
+def chart_of_points(
+    thinned: Mapping[str, list[Point]], steps: float, from_zero: bool = False
+) -> Chart | None:
     points = [point for line in thinned.values() for point in line]
     if not points:
         return None

@@ -1,19 +1,24 @@
 """The plan says what each model will read, need and cost, and on what basis it says so."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.hardware import GIB
+from manyt5.files.values import AUTO
 from manyt5.forecast.billing import billed_core_hours, billed_per_device_hour
 from manyt5.forecast.estimates import Basis, Estimate, weakest
 from manyt5.forecast.pretraining import ModelForecast
 from manyt5.forecast.resources import time_limit_segments
 from manyt5.forecast.run import FinetuneForecast, RunForecast
 from manyt5.forecast.speed import assumption_text
-from manyt5.reporting.plan_warnings import campaign_warnings, model_warnings
+from manyt5.reporting.plan_warnings import (
+    KindAndText,
+    campaign_warnings_by_kind,
+    model_warnings_by_kind,
+)
 from manyt5.reporting.units import amount_text, bytes_text
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
@@ -65,10 +70,10 @@ def make_plan(graph: Graph) -> dict[str, Any]:
     campaign, models, counted = graph.campaign, [], set[AnyStage]()
     trainings = list(map(graph.training_of, campaign.trained_models))
     for name, training in zip(campaign.trained_models, trainings, strict=True):
-        # Shards count once, towards the first model that reads them.
-        shards = [shard for shard in graph.shards_of(name) if shard not in counted]
-        counted.update(shards)
-        models.append(_model_entry(training, [*shards, *graph.stages_of(name)]))
+        # What is shared counts once, towards the first model that reads it.
+        own = [s for s in [*graph.shards_of(name), *graph.stages_of(name)] if s not in counted]
+        counted.update(own)
+        models.append(_model_entry(training, own))
     total: dict[str, Any] = {key: sum(model[key] for model in models) for key in SUMMED}
     total["basis"] = {key: weakest(*(model["basis"][key] for model in models)) for key in SUMMED}
     assumes_speed = any(training.forecast.speed.basis == "assumed" for training in trainings)
@@ -87,34 +92,48 @@ def make_plan(graph: Graph) -> dict[str, Any]:
             "billed_gpu_hours": sum((training.billed_gpu_hours for training in for_scores), 0.0),
         },
         "assumptions": [assumption_text(campaign.hardware)] if assumes_speed else [],
-        "warnings": list(campaign_warnings(graph, left)),
+        **_warning_entries(campaign_warnings_by_kind(graph, left)),
     }
+
+
+def _warning_entries(warnings: Iterable[KindAndText]) -> dict[str, list[str]]:
+    listed = list(warnings)
+    return {"warnings": [text for _, text in listed], "warning_kinds": [kind for kind, _ in listed]}
 
 
 def _model_entry(training: AnyTraining, stages: Sequence[AnyStage]) -> dict[str, Any]:
     model, site = training.forecast, training.site
     run, layout = model.run, model.layout
     time = weakest(model.tokens_basis, model.speed.basis)
-    billed = training.billed_gpu_hours
+    billed, own_share = training.billed_gpu_hours, training.own_share
+    # An `auto` follows from the run's length and speed, until its training has fixed it.
+    asked, is_fixed = training.spec.settings, model.name in training.campaign.started
+
+    def basis_of(setting: str, rests_on: Basis) -> Basis:
+        return rests_on if getattr(asked, setting) == AUTO and not is_fixed else "given"
+
+    batch, nodes = basis_of("sequences_per_step", model.tokens_basis), basis_of("nodes", time)
     needs = [stage.needs() for stage in stages]
     micro_batch = "given" if model.settings.sequences_per_device else model.layout_basis
     estimates = {
         "parameters": Estimate(model.parameters, model.parameters_basis),
-        "sequences_per_step": Estimate(run.sequences_per_step, "given"),
-        "tokens_per_step": Estimate(run.sequences_per_step * model.settings.input_length, "given"),
-        "nodes": Estimate(model.nodes, "given"),
-        "devices": Estimate(layout.devices, "given"),
+        "sequences_per_step": Estimate(run.sequences_per_step, batch),
+        "tokens_per_step": Estimate(run.sequences_per_step * model.settings.input_length, batch),
+        "nodes": Estimate(model.nodes, nodes),
+        "devices": Estimate(layout.devices, nodes),
         "sequences_per_device": Estimate(layout.sequences_per_device, micro_batch),
         "accumulation_steps": Estimate(layout.accumulation_steps, micro_batch),
         "steps": Estimate(run.steps, model.steps_basis),
         "input_tokens": Estimate(model.input_tokens, model.tokens_basis),
         "memory_gib_per_device": Estimate(layout.memory_bytes(model.work) / GIB, "assumed"),
         "tokens_per_second_per_device": model.speed,
-        "wall_hours": Estimate(model.wall_hours, time),
-        "segments": Estimate(time_limit_segments(model, site), time),
-        "device_hours": Estimate(model.device_hours, time),
+        "wall_hours": Estimate(model.wall_hours * own_share, time),
+        "segments": Estimate(time_limit_segments(model, site) if own_share else 0, time),
+        "device_hours": Estimate(model.device_hours * own_share, time),
         "billed_gpu_hours": Estimate(billed, time),
-        "billed_gpu_hours_left": Estimate(billed * model.share_left, time),
+        "billed_gpu_hours_left": Estimate(
+            own_share and billed * min(1, model.share_left / own_share), time
+        ),
         "core_hours": Estimate(billed_core_hours(needs, site), "assumed"),
         "disk_bytes": Estimate(round(sum(each.disk_bytes for each in needs)), "assumed"),
         "files": Estimate(sum(each.files for each in needs), "assumed"),
@@ -131,9 +150,19 @@ def _model_entry(training: AnyTraining, stages: Sequence[AnyStage]) -> dict[str,
         "compile": layout.compile,
         "attention": layout.attention,
         **_data_entries(model),
-        "basis": {key: estimate.basis for key, estimate in estimates.items()},
-        "warnings": list(model_warnings(training)),
+        "basis": {key: estimate.basis for key, estimate in estimates.items()}
+        | {key: basis_of(key, _text_basis(model)) for key in ("dropout", "weight_decay")},
+        **_warning_entries(model_warnings_by_kind(training)),
+        "dropout": getattr(model.settings, "dropout", None),
+        "weight_decay": model.settings.weight_decay,
+        "parent": own.parent if (own := training.campaign.models.get(model.name)) else None,
+        "same_training_as": training.adopted_from,
     }
+
+
+def _text_basis(model: RunForecast) -> Basis:
+    sizes = model.text_tokens.values() if isinstance(model, ModelForecast) else []
+    return weakest(*(each.basis for each in sizes))
 
 
 def _data_entries(model: RunForecast) -> dict[str, Any]:

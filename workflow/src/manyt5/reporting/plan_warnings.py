@@ -1,23 +1,43 @@
-"""The plan warns of repeated text, and of runs that exceed memory, limits or the budget."""
+"""The plan warns of doubtful recipes, and of runs that exceed memory, limits or the budget."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.hardware import GIB
 from manyt5.campaign.runs import raw_tokens_per_step
+from manyt5.files.values import AUTO
 from manyt5.forecast.pretraining import ModelForecast
 from manyt5.forecast.resources import exceeded_limits
 from manyt5.recipe.memory import USABLE_MEMORY_SHARE
-from manyt5.reporting.units import amount_text
+from manyt5.reporting.units import amount_text, count_text
 from manyt5.settings.config import CONFIG_FILE
 from manyt5.stages.graph import Graph
 from manyt5.stages.shard import ShardStage
 from manyt5.stages.stage import AnyStage
+from manyt5.stages.train import TrainStage
 from manyt5.stages.training_stage import AnyTraining
 
-# Repeats up to about here are nearly as good as new text (Muennighoff et al., 2023, for decoders).
-HARMLESS_EPOCHS = 4
+# In T5's paper (table 9), 64 repeats did no harm, 256 a little and 1,024 much.
+HARMLESS_EPOCHS = 64
+FEWEST_USEFUL_STEPS = 1_000
+_LEAST_CHARACTERS_PER_PIECE = 100
+
+# These are the kinds of warnings, with their headings, in the order in which the plan shows them.
+KINDS = {
+    "blocked": "Cannot run",
+    "limits": "Over a limit",
+    "memory": "Will not fit",
+    "repeats": "Repeated text",
+    "little_text": "Little text",
+    "short_run": "Too short to learn",
+    "examples": "Examples",
+    "started": "Started trainings",
+    "guesses": "Guesses",
+    "input": "Input",
+}
+# This is a warning's kind and its text.
+KindAndText = tuple[str, str]
 
 
 def _hours_saved_by_cap(model: ModelForecast, billed_gpu_hours: float) -> float:
@@ -41,11 +61,40 @@ def memory_warning(training: AnyTraining) -> str | None:
 
 
 def model_warnings(training: AnyTraining) -> Iterator[str]:
-    if isinstance(training.forecast, ModelForecast):
-        yield from _repeat_warnings(training.forecast, training.billed_gpu_hours)
-    yield from training.forecast.warnings
+    return (text for _, text in model_warnings_by_kind(training))
+
+
+def model_warnings_by_kind(training: AnyTraining) -> Iterator[KindAndText]:
+    if isinstance(training, TrainStage):
+        model = training.forecast
+        yield from (("repeats", w) for w in _repeat_warnings(model, training.billed_gpu_hours))
+        yield from (("little_text", each) for each in _little_text_warnings(training))
+        yield from (("short_run", each) for each in _short_run_warnings(training))
+    yield from (("examples", each) for each in training.forecast.warnings)
     if too_large := memory_warning(training):
-        yield too_large
+        yield "memory", too_large
+
+
+def _little_text_warnings(training: TrainStage) -> Iterator[str]:
+    tokenizer, pieces = training.tokenizer, training.spec.settings.vocab_size
+    characters = sum(shard.text.sample_characters for shard in tokenizer.shards.values())
+    if not tokenizer.spec.given and characters < _LEAST_CHARACTERS_PER_PIECE * pieces:
+        yield (
+            f"{training.spec.model} has {count_text(characters)} characters, too few for a good "
+            f"tokenizer of {pieces:,} pieces; it gets as many as its text supports"
+        )
+
+
+def _short_run_warnings(training: TrainStage) -> Iterator[str]:
+    model = training.forecast
+    if model.run.steps < FEWEST_USEFUL_STEPS and not model.steps_saved:
+        is_auto = training.spec.settings.sequences_per_step == AUTO
+        advice = (
+            "it needs more text or epochs"
+            if is_auto
+            else "set `sequences_per_step: auto`, or train longer"
+        )
+        yield f"{model.name} has only {model.run.steps:,} steps, too few to learn much; {advice}"
 
 
 def _repeat_warnings(model: ModelForecast, billed_gpu_hours: float) -> Iterator[str]:
@@ -59,6 +108,8 @@ def _repeat_warnings(model: ModelForecast, billed_gpu_hours: float) -> Iterator[
         warning = f"{model.name} repeats {what} for {amount_text(model.epochs(worst))} epochs"
         if len(repeated) > 1:
             warning += f", and {len(repeated) - 1} more languages for over {limit:g}"
+        if limit == HARMLESS_EPOCHS and not (model.settings.dropout or model.settings.weight_decay):
+            warning += ", with no dropout or weight decay"
         if saved := _hours_saved_by_cap(model, billed_gpu_hours):
             warning += f"; `max_epochs: {HARMLESS_EPOCHS}` would save "
             warning += f"{amount_text(saved)} billed GPU-hours"
@@ -91,6 +142,23 @@ def limit_problems(stages: Sequence[AnyStage]) -> list[str]:
 
 
 def campaign_warnings(graph: Graph, billed_gpu_hours_left: float) -> Iterator[str]:
+    return (text for _, text in campaign_warnings_by_kind(graph, billed_gpu_hours_left))
+
+
+def campaign_warnings_by_kind(graph: Graph, billed_gpu_hours_left: float) -> Iterator[KindAndText]:
+    over_budget = budget_problem(billed_gpu_hours_left, graph.campaign)
+    by_kind: dict[str, Iterable[str | None]] = {
+        "repeats": _savings_in_all(graph),
+        "limits": [*limit_problems(graph.unfinished), over_budget],
+        "blocked": graph.problems,
+        "started": graph.warnings,
+        "guesses": [*graph.guesses, _unknown_sizes(graph)],
+        "input": [*graph.missing_evaluation_files, *graph.campaign.warnings],
+    }
+    return ((kind, text) for kind, texts in by_kind.items() for text in texts if text)
+
+
+def _savings_in_all(graph: Graph) -> Iterator[str]:
     pretrainings = (stages.train for stages in graph.models.values())
     savings = [_hours_saved_by_cap(each.forecast, each.billed_gpu_hours) for each in pretrainings]
     if (shortened := sum(map(bool, savings))) > 1:
@@ -98,17 +166,13 @@ def campaign_warnings(graph: Graph, billed_gpu_hours_left: float) -> Iterator[st
             f"`max_epochs: {HARMLESS_EPOCHS}` would shorten {shortened} trainings and save "
             f"{amount_text(sum(savings))} billed GPU-hours in all"
         )
-    yield from limit_problems(graph.unfinished)
-    if over_budget := budget_problem(billed_gpu_hours_left, graph.campaign):
-        yield over_budget
-    yield from graph.problems
-    yield from graph.warnings
-    yield from graph.guesses
+
+
+def _unknown_sizes(graph: Graph) -> str | None:
     guessed = (s for s in graph.of_kind(ShardStage) if s.text.corpus_characters.basis == "assumed")
     if unknown := [s.spec.language for s in guessed if not s.spec.corpus.files_for("train")]:
-        yield (
+        return (
             f"there is no corpus, and no `characters` in the table, for {', '.join(unknown)}; "
             "the plan takes each to be as large as sample_characters"
         )
-    yield from graph.missing_evaluation_files
-    yield from graph.campaign.warnings
+    return None

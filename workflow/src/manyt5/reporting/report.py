@@ -11,6 +11,7 @@ from manyt5.forecast.billing import billed_per_device_hour
 from manyt5.reporting import charts, units
 from manyt5.reporting.activity import Activity
 from manyt5.reporting.curves import read_curves
+from manyt5.reporting.overlays import overlays
 from manyt5.reporting.plan import make_plan
 from manyt5.reporting.status import model_statuses
 from manyt5.reporting.tables import tsv_text
@@ -40,16 +41,17 @@ def report_is_current(graph: Graph) -> bool:
 
 def write_report(graph: Graph, activity: Activity) -> Path:
     campaign, plan = graph.campaign, make_plan(graph)
-    models = []
+    models, curves = [], {}
     for entry, status in zip(plan["models"], model_statuses(graph, activity), strict=True):
         name, folder = status.name, graph.training_of(status.name).spec.folder
         stages: list[AnyStage] = [*graph.shards_of(name), *graph.stages_of(name)]
         notes = [stage.manifest.warnings for stage in stages if stage.manifest]
+        curves[name] = read_curves(stream_metrics(folder), status.steps)
         models.append(
             {
                 "plan": entry,
                 "status": status,
-                "curves": read_curves(stream_metrics(folder), status.steps),
+                "curves": curves[name],
                 "tokenizer": graph.models[name].tokenizer.manifest
                 if name in graph.models
                 else None,
@@ -83,6 +85,7 @@ def write_report(graph: Graph, activity: Activity) -> Path:
         written_at=time.strftime("%Y-%m-%d %H:%M"),
         plan=plan,
         models=models,
+        overlays=list(overlays(graph, curves)),
         scores=[score for score in scores if not score["subset"]],
         language_names={code: each.row.name for code, each in campaign.languages.items()},
         on_cpus=campaign.hardware.accelerator == "cpu",

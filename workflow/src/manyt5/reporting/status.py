@@ -126,6 +126,9 @@ def _model_status(name: str, graph: Graph, activity: Activity) -> ModelStatus:
     accounted = (training.node_hours or 0) * graph.campaign.hardware.devices_per_node
     # Accounting counts whole seconds, and may have forgotten early jobs.
     is_accounted = training.node_hours is not None and accounted >= 0.9 * logged
+    started = graph.campaign.started.get(name)
+    ends = started.state.run.earlier_ends if started else []
+    extensions = len({attempt.last_step for attempt in attempts}.intersection(ends))
     return ModelStatus(
         name=name,
         **_whereabouts(graph.stages_of(name), stage, activity),
@@ -133,11 +136,11 @@ def _model_status(name: str, graph: Graph, activity: Activity) -> ModelStatus:
         steps=model.run.steps,
         loss=rows[-1]["loss"] if rows else None,
         tokens_per_second=speed,
-        hours_left=wall_hours * max(0, 1 - step / model.run.steps),
-        restarts=max(1, len(attempts), training.allocations) - 1,
+        hours_left=wall_hours * max(0, min(stage.own_share, 1 - step / model.run.steps)),
+        restarts=max(1, max(len(attempts), training.allocations) - extensions) - 1,
         device_hours_spent=accounted if is_accounted else logged,
         spent_source="slurm" if is_accounted else "log",
-        device_hours_planned=training.planned_device_hours or model.device_hours,
+        device_hours_planned=training.planned_device_hours or model.device_hours * stage.own_share,
     )
 
 

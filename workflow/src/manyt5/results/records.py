@@ -6,6 +6,7 @@ Snakemake may delete a declared output at any time, so `record.json` is the trut
 
 import hashlib
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -143,10 +144,12 @@ class Record(Stored):
         self.write(folder)
         (folder / MANIFEST).unlink(missing_ok=True)
 
-    def outputs_are_whole(self, folder: Path) -> bool:
+    def outputs_are_whole(self, folder: Path, may_grow: bool = False) -> bool:
+        """Tells whether each listed file has its size, or with `may_grow` at least that."""
+        is_right = operator.ge if may_grow else operator.eq
         try:
             return self.manifest is not None and all(
-                (folder / name).stat().st_size == size
+                is_right((folder / name).stat().st_size, size)
                 for name, size in self.manifest.outputs.items()
             )
         except FileNotFoundError:
@@ -164,11 +167,13 @@ def finish_started(folder: Path, outcome: Outcome) -> None:
     record.finish(folder, outcome)
 
 
-def finished_manifest(kind: type[_Manifest], folder: Path, expected_fingerprint: str) -> _Manifest:
+def finished_manifest(
+    kind: type[_Manifest], folder: Path, expected_fingerprint: str, may_grow: bool = False
+) -> _Manifest:
     """Gives an upstream stage's manifest, which must be the one that this job was planned on."""
     record = Record.read(folder)
     manifest = record.manifest_as(kind, folder) if record else None
-    if not record or not manifest or not record.outputs_are_whole(folder):
+    if not record or not manifest or not record.outputs_are_whole(folder, may_grow):
         raise UserError(f"{folder} is missing or incomplete; run snakemake again to make it")
     if manifest.fingerprint != expected_fingerprint:
         raise UserError(f"{folder} was redone after this job was submitted; run snakemake again")

@@ -25,6 +25,9 @@ class Run(Strict):
     shares: dict[str, float]
     # These are the steps at which the run ended before it was extended.
     earlier_ends: list[int] = []  # noqa: RUF012
+    # These two are None for a fine-tune, and for a run that the first release started.
+    dropout: float | None = None
+    weight_decay: float | None = None
 
     def extended_to(self, steps: int | None, steps_saved: int) -> "Run":
         """Gives the run with its last step moved to `steps`, if that extends it.
@@ -54,6 +57,11 @@ class PretrainingState(TrainingState):
     text_tokens: dict[str, int]
     # This holds each weight's size at the start, if the run began from a checkpoint.
     scales: dict[str, float] | None = None
+    # This names the model folder with its tokenizer and token stores, if that is a relative's.
+    tokens_holder: str | None = None
+    # If a relative has paid for the training, these give its name and the steps that it took.
+    adopted_from: str | None = None
+    adopted_steps: int = 0
 
 
 class TokenizedExamples(Stored):
@@ -123,6 +131,10 @@ class TrainingRecord(Record):
         """Gives the identity of each language's shards. A fine-tune reads none."""
         texts: dict[str, Identity] = self.identity.get("text", {})
         return texts
+
+    def holder(self, model: str) -> str:
+        """Names the model folder that has the tokenizer and tokens which `model` last read."""
+        return (isinstance(self.state, PretrainingState) and self.state.tokens_holder) or model
 
 
 class PretrainingRecord(TrainingRecord):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,13 +12,14 @@ from pydantic_core import to_jsonable_python
 
 from manyt5.files.errors import Problems
 from manyt5.files.validation import checked
-from manyt5.files.values import EmptyIfNull, Maybe, Strict, Whole
+from manyt5.files.values import EmptyIfNull, Maybe, Strict
 from manyt5.files.yaml_files import Source, read_yaml
 from manyt5.settings import limits
 from manyt5.settings.evaluation import Baseline, Baselines, EvaluationSettings
 from manyt5.settings.finetuning import FinetuneSettings, Name, TuningSettings
 from manyt5.settings.site import Site
-from manyt5.settings.training import Defaults, ModelSettings, merge_settings, overlay
+from manyt5.settings.training import Defaults, ModelSettings, Seed, merge_settings, overlay
+from manyt5.settings.variants import VariantSettings
 
 CONFIG_FILE = Path("config/config.yaml")
 
@@ -48,12 +49,13 @@ def _in_home(path: str) -> Path:
 class ConfigFile(Strict):
     corpus: Maybe[str] = None
     results: Annotated[str, Field(min_length=1), AfterValidator(_without_patterns)] = "results"
-    seed: Annotated[Whole, Field(lt=2**32)] = 1
+    seed: Seed = 1
     budget_gpu_hours: Maybe[limits.AmountOrZero] = None
     defaults: Annotated[Defaults, EmptyIfNull] = Defaults()
     mixtures: Annotated[dict[Name, Annotated[ModelSettings, EmptyIfNull]], EmptyIfNull] = Field(
         default={}
     )
+    variants: Annotated[dict[Name, VariantSettings], EmptyIfNull] = Field(default={})
     finetunes: Annotated[dict[Name, FinetuneSettings], EmptyIfNull] = Field(default={})
     evaluation: Annotated[EvaluationSettings, EmptyIfNull] = EvaluationSettings()
     baselines: Baselines = Field(default={})
@@ -83,10 +85,11 @@ class Config:
     ner_settings: Mapping[str, Any]
     baselines: Mapping[str, Baseline]
     site: Site
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         """Gives the config in the form of its file, with `defaults` and `site` filled in."""
-        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        content = {each.name: getattr(self, each.name) for each in fields(self)}
         ner_settings = merge_settings(TuningSettings, content.pop("ner_settings"))
         content["defaults"] = merge_settings(Defaults, self.defaults)
         content["evaluation"] = self.evaluation.model_copy(update={"ner_settings": ner_settings})
@@ -102,7 +105,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
             return checked(kind, source.content, source.place)
         return {}
 
-    unsettled: dict[str, Any] = {"defaults": {}, "mixtures": {}, "finetunes": {}}
+    unsettled: dict[str, Any] = {"defaults": {}, "mixtures": {}, "variants": {}, "finetunes": {}}
     site = read(Site, profile / "site.yaml") if profile else {}
     given = unsettled | {"site": site, "evaluation": {}}
     ner_settings: dict[str, Any] = {}
@@ -110,7 +113,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
         layer = read(ConfigFile, origin)
         merged = {key: _merged(given[key], layer.get(key, {})) for key in ("site", "evaluation")}
         merged["defaults"] = overlay(given["defaults"], layer.get("defaults", {}))
-        for key in ("mixtures", "finetunes"):
+        for key in ("mixtures", "variants", "finetunes"):
             merged[key] = given[key] | {
                 name: overlay(given[key].get(name, {}), settings)
                 for name, settings in layer.get(key, {}).items()
@@ -133,6 +136,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
         ner_settings=ner_settings,
         baselines=top.baselines,
         site=top.site,
+        variants=given["variants"],
     )
 
 

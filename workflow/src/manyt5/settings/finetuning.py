@@ -43,6 +43,8 @@ class TuningSettings(TrainingSettings):
     adam_beta1: Annotated[Real, Field(lt=1)] = 0.9
     adam_beta2: Annotated[Real, Field(lt=1)] = 0.999
     adam_epsilon: limits.Factor = 1e-8
+    weight_decay: limits.FactorOrZero = 0.0
+    nodes: limits.Units = 1
     dropout: Maybe[Annotated[Real, Field(lt=1)]] = None
     validate_every_steps: limits.Steps = 200
     validation_sequences: limits.Tally = 1_024

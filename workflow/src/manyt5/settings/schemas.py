@@ -24,6 +24,7 @@ from manyt5.settings.finetuning import TaskSettings, TuningSettings
 from manyt5.settings.model_values import ObjectiveValue, SamplingValue, ShapeValue, _Sizes
 from manyt5.settings.site import Site
 from manyt5.settings.training import ModelSettings
+from manyt5.settings.variants import VariantSettings
 
 Schema = dict[str, Any]
 
@@ -33,6 +34,7 @@ _FILES = {"config.schema.json": ConfigFile, "site.schema.json": Site}
 _TABLES: dict[type[BaseModel], list[tuple[str, str]]] = {
     ConfigFile: [("settings.md", "The config")],
     ModelSettings: [("settings.md", "The config")],
+    VariantSettings: [("settings.md", "The config"), ("experiments.md", "Variants")],
     Site: [("settings.md", "The site")],
     EvaluationSettings: [("evaluation.md", "Evaluation")],
     TaskSettings: [("finetuning.md", "Tasks")],
@@ -206,6 +208,11 @@ def _auto(schema: Schema) -> Schema:
     return _or_unset(schema, values.AUTO_WORDS, "Write a value, or auto.") | {"examples": ["auto"]}
 
 
+def _or_auto(schema: Schema) -> Schema:
+    word = _text_like(_any_case([values.AUTO]), "Write a value, or auto.")
+    return schema | {"pattern": f"{schema['pattern']}|{word['pattern']}", "examples": ["auto"]}
+
+
 def _one_or_list(schema: Schema) -> Schema:
     return _either(schema, schema["items"], _NULL)
 
@@ -250,6 +257,7 @@ _SPELLINGS: Mapping[Any, Callable[[Schema], Schema]] = {
     _reader(values.Switch): _switch,
     _reader(values.Maybe): _maybe,
     _reader(values.Auto): _auto,
+    _reader(values.OrAuto): _or_auto,
     _reader(values.Listed): _listed,
     values.Keyword.func: _keyword,
     values.EmptyIfNull.func: lambda schema: _either(schema, _NULL),

@@ -11,6 +11,7 @@ from manyt5.files.values import (
     Keyword,
     Listed,
     Maybe,
+    OrAuto,
     Positive,
     Real,
     Strict,
@@ -34,7 +35,10 @@ from manyt5.settings.model_values import (
 )
 
 ALTERNATIVES = (("sequences_per_step", "tokens_per_step"), ("steps", "train_tokens", "epochs"))
+_SPEEDS = ("tokens_per_second_per_device", "share_of_peak")
 Precision = Literal["fp32", "bf16"]
+Seed = Annotated[Whole, Field(lt=2**32)]
+ExportChoice = Literal["last", "best"]
 
 
 def _safe_under_zero(name: Any) -> Any:
@@ -62,7 +66,7 @@ class UpdateSettings(Strict):
     """These settings say how batches become updates, in pre-training and in fine-tuning."""
 
     input_length: Annotated[limits.Length, Field(ge=8)] = 512
-    sequences_per_step: Maybe[limits.Sequences] = 5_760
+    sequences_per_step: OrAuto[Maybe[limits.Sequences]] = 5_760
     tokens_per_step: Maybe[limits.StepTokens] = None
     steps: Maybe[limits.Steps] = 31_250
     epochs: Maybe[limits.Amount] = None
@@ -76,7 +80,7 @@ class UpdateSettings(Strict):
     adam_beta2: Annotated[Real, Field(lt=1)] = 0.995
     # A large batch's mean gradient on the embedding can be as small as the usual 1e-8.
     adam_epsilon: limits.Factor = 1e-12
-    weight_decay: limits.FactorOrZero = 0.0
+    weight_decay: OrAuto[limits.FactorOrZero] = 0.0
     gradient_clip: limits.AmountOrZero = 1.0
     precision: Auto[Annotated[Precision, Keyword]] = None
 
@@ -86,7 +90,7 @@ class UpdateSettings(Strict):
 
     @model_validator(mode="after")
     def _refuse_clashing_alternatives(self) -> Self:
-        for group in ALTERNATIVES:
+        for group in [*ALTERNATIVES, _SPEEDS]:
             given = [name for name in group if name in self.model_fields_set]
             chosen = [name for name in given if getattr(self, name) is not None]
             if len(chosen) > 1:
@@ -99,6 +103,7 @@ class RecipeSettings(UpdateSettings):
 
     model: ShapeValue = NAMED_SHAPES["base"]
     init_from: Maybe[str] = None
+    new_tokenizer: Switch = False
     vocab_size: limits.Pieces = 32_768
     tokenizer: Maybe[str] = None
     tokenizer_sample_characters: limits.TextSize = 200 * 10**6
@@ -109,10 +114,11 @@ class RecipeSettings(UpdateSettings):
     train_tokens: Maybe[limits.TextSize] = None
     max_epochs: Maybe[limits.Amount] = None
     z_loss: limits.FactorOrZero = 1e-4
+    dropout: OrAuto[Annotated[Real, Field(lt=1)]] = 0.0
 
     @property
     def given_tokenizer(self) -> str | None:
-        return self.tokenizer or self.init_from
+        return self.tokenizer or (None if self.new_tokenizer else self.init_from)
 
     @property
     def longest_row(self) -> int:
@@ -137,7 +143,7 @@ class RecipeSettings(UpdateSettings):
 class ExecutionSettings(Strict):
     """These settings say how a training is carried out. They may change at any time."""
 
-    nodes: limits.Units = 1
+    nodes: OrAuto[limits.Units] = 1
     sequences_per_device: Auto[limits.Sequences] = None
     zero_stage: Auto[Annotated[Whole, Field(ge=1, le=3)]] = None
     offload: Auto[Switch] = None
@@ -154,6 +160,7 @@ class ExecutionSettings(Strict):
     keep_checkpoints: Annotated[limits.Tally, Field(ge=2)] = 3
     milestone_steps: Listed[limits.Steps] = Field(default=[])
     tokens_per_second_per_device: Maybe[limits.Amount] = None
+    share_of_peak: Maybe[Annotated[Positive, Field(le=1)]] = None
 
 
 class TrainingSettings(UpdateSettings, ExecutionSettings):
@@ -171,6 +178,9 @@ class TrainingSettings(UpdateSettings, ExecutionSettings):
 
 class ModelSettings(RecipeSettings, TrainingSettings):
     extend_to_steps: Maybe[limits.Steps] = None
+    # None means the config's seed, which also samples the text.
+    seed: Maybe[Seed] = None
+    export: Annotated[ExportChoice, Keyword] = "last"
 
 
 class Defaults(ModelSettings, TextSettings):
@@ -185,6 +195,8 @@ def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any
             merged.update({name: upper.get(name) for name in group})
         else:
             merged.update({name: lower[name] for name in group if name in lower})
+    if any(upper.get(name) is not None for name in _SPEEDS):
+        merged.update({name: upper.get(name) for name in _SPEEDS})
     return merged
 
 

@@ -4,13 +4,31 @@ from collections.abc import Mapping
 from typing import Any
 
 from manyt5.files.errors import UserError
-from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, POSITION_MAX_DISTANCE, Shape
+from manyt5.recipe.shapes import (
+    NAMED_SHAPES,
+    NORM_EPSILON,
+    POSITION_BUCKETS,
+    POSITION_MAX_DISTANCE,
+    Shape,
+)
+from manyt5.sources.pretrained import Pretrained
 
 _FIXED_IN_OUR_T5 = {
     "relative_attention_num_buckets": POSITION_BUCKETS,
     "relative_attention_max_distance": POSITION_MAX_DISTANCE,
     "layer_norm_epsilon": NORM_EPSILON,
 }
+
+# Our named shapes are mT5's, so a plan that starts from one of these needs no network.
+_KNOWN_SHAPES = {
+    f"google/mt5-{size}": NAMED_SHAPES[size] for size in ("small", "base", "large", "xl", "xxl")
+}
+
+
+def base_shape(base: Pretrained) -> Shape:
+    if base.on_hub and base.name in _KNOWN_SHAPES:
+        return _KNOWN_SHAPES[base.name]
+    return t5_shape(base.name, base.config())
 
 
 def t5_shape(name: str, config: Mapping[str, Any]) -> Shape:

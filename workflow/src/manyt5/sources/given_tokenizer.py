@@ -16,7 +16,7 @@ from manyt5.recipe.vocabulary import EOS_ID, PAD_ID, UNKNOWN_ID, embedding_rows
 from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.trainings import TrainingRecord
 from manyt5.settings.training import ModelSettings, merge_settings
-from manyt5.sources.architectures import t5_shape
+from manyt5.sources.architectures import base_shape, t5_shape
 from manyt5.sources.pretrained import Pretrained
 from manyt5.sources.tokenizer_json import sentencepiece_model
 
@@ -28,6 +28,8 @@ class GivenTokenizer(Strict):
     path: Path | None
     checksum: str
     sentinels: int
+    # One that this campaign has trained may have fewer pieces than were asked for.
+    is_trained_here: bool = False
 
 
 def checksum_of(content: bytes) -> str:
@@ -60,24 +62,47 @@ def without_sentinels(path: Path, content: bytes) -> tuple[Any, int]:
     return model, pieces - len(model.pieces)
 
 
+def is_kept_by(started: TrainingRecord | None, settings: ModelSettings) -> bool:
+    """Tells whether a training began with the base and the tokenizer that the settings name.
+
+    It then has all that it needs of them, so they may be gone or changed by now.
+    """
+    keys = ("init_from", "tokenizer", "new_tokenizer")
+    return started is not None and all(
+        started.identity.get(key) == (getattr(settings, key) or None) for key in keys
+    )
+
+
 def with_given_parts(
     settings: ModelSettings, started: TrainingRecord | None
 ) -> tuple[ModelSettings, GivenTokenizer | None]:
     """Gives the settings as a given tokenizer or checkpoint decides them, and that tokenizer.
 
-    A given tokenizer decides `vocab_size`, and a checkpoint also decides `model`.
+    A given tokenizer decides `vocab_size`, and a checkpoint decides `model`.
     """
+    if not settings.given_tokenizer and not settings.init_from:
+        return settings, None
+    if started and is_kept_by(started, settings):
+        saved, decides = (
+            started.identity,
+            {"vocab_size": settings.given_tokenizer, "model": settings.init_from},
+        )
+        kept = {key: saved[key] for key, source in decides.items() if source}
+        given = (
+            GivenTokenizer(path=None, **saved["given_tokenizer"])
+            if settings.given_tokenizer
+            else None
+        )
+        return merge_settings(ModelSettings, dict(settings), kept), given
+    if settings.init_from and settings.new_tokenizer:
+        base = Pretrained(settings.init_from)
+        settings = settings.model_copy(update={"model": base_shape(base)})
+        if not base.on_hub:
+            tokenizer_file(base)
     if not settings.given_tokenizer:
         return settings, None
-    saved = started.identity if started else {}
-    if (saved.get("init_from"), saved.get("tokenizer")) == (settings.init_from, settings.tokenizer):
-        # The training has what it needs of them, so they may be gone by now.
-        decided = ["vocab_size", "model"] if settings.init_from else ["vocab_size"]
-        kept = {key: saved[key] for key in decided}
-        given = GivenTokenizer(path=None, **saved["given_tokenizer"])
-        return merge_settings(ModelSettings, dict(settings), kept), given
 
-    path = _tokenizer_file(Pretrained(settings.given_tokenizer))
+    path = tokenizer_file(Pretrained(settings.given_tokenizer))
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -87,7 +112,7 @@ def with_given_parts(
     sentinels = max(usual, needed)
     pieces = len(model.pieces) + sentinels
     derived: dict[str, Any] = {"vocab_size": embedding_rows(pieces)}
-    if settings.init_from:
+    if settings.init_from and not settings.new_tokenizer:
         config = Pretrained(settings.init_from).config()
         derived = {"model": t5_shape(settings.init_from, config)}
         derived["vocab_size"] = config.get("vocab_size", 0)
@@ -99,13 +124,14 @@ def with_given_parts(
         if pieces > derived["vocab_size"]:
             raise UserError(
                 f"{path} has {pieces:,} pieces with its sentinels, and {settings.init_from} only "
-                f"{derived['vocab_size']:,} rows; use the tokenizer that it was trained with"
+                f"{derived['vocab_size']:,} rows; use the tokenizer that it was trained with, "
+                "or set `new_tokenizer: yes`"
             )
     given = GivenTokenizer(path=path, checksum=checksum_of(content), sentinels=sentinels)
     return settings.model_copy(update=derived), given
 
 
-def _tokenizer_file(source: Pretrained) -> Path:
+def tokenizer_file(source: Pretrained) -> Path:
     """Gives a model's SentencePiece file, or else the `tokenizer.json` of transformers 5."""
     if source.path.is_file() or source.path.suffix in (".model", ".json"):
         return source.path

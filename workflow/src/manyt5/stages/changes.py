@@ -1,6 +1,6 @@
 """This module names the changes that would alter a training which has already started."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from manyt5.campaign.campaign import Campaign
@@ -31,19 +31,28 @@ def forbidden_changes(
         if changes:
             is_longer = changes[0].startswith(("steps ", "train_tokens ", "epochs "))
             can_extend = is_longer and record.texts and saved["schedule"] in EXTENSIBLE_SCHEDULES
+            is_variant = name in campaign.models and campaign.models[name].parent
             problems[name] = (
                 f"{name} has {'finished' if record.manifest else 'started'} training, and since "
                 f"then {'; '.join(changes[:5])}. Undo that to keep the model, or run "
                 f"`manyt5 retrain {name}` to move it aside and train anew."
                 + (" To train it for longer, set extend_to_steps." if can_extend else "")
+                + (
+                    " A variant follows its parent's settings, unless it states its own."
+                    if is_variant
+                    else ""
+                )
             )
     return problems
 
 
-def repeated_trainings(campaign: Campaign, trainings: Mapping[str, Identity]) -> Iterator[str]:
+def repeated_trainings(
+    campaign: Campaign, trainings: Mapping[str, Identity], adopting: Collection[str] = ()
+) -> Iterator[str]:
     """Warns of each model that would be trained just as one was whose row has gone since."""
     gone = {name: r for name, r in campaign.started.items() if name not in trainings}
-    for name in (name for name in trainings if gone and name not in campaign.started):
+    spared = {*campaign.started, *adopting}
+    for name in (name for name in trainings if gone and name not in spared):
         for old, record in gone.items():
             if _without_names(record.identity) == _without_names(trainings[name]):
                 yield (

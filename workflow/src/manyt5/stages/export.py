@@ -29,6 +29,8 @@ class ExportManifest(Manifest):
     largest_logit_difference: float | None = None
     # An export of the first release has none.
     weights_sha256: str | None = None
+    # If a pre-training's best step was asked for, this is how many steps the run had by then.
+    best_of_steps: int | None = None
 
 
 class ExportSpec(CpuSpec):
@@ -43,6 +45,8 @@ class ExportSpec(CpuSpec):
     step: int | None = None
     # An export of an earlier step than this was made before the run was extended.
     least_step: int = 0
+    # This is True for a pre-training with `export: best`.
+    takes_best: bool = False
     # This is where a fine-tune's base is now, since it may have moved.
     base_folder: Path | None = None
 
@@ -66,7 +70,9 @@ class ExportSpec(CpuSpec):
         return ["*"]
 
     def is_met_by(self, manifest: ExportManifest) -> bool:
-        return manifest.step >= self.least_step
+        """Tells whether the export is neither from before an extension, nor of another choice."""
+        is_same_choice = self.takes_best == (manifest.best_of_steps is not None)
+        return is_same_choice and (manifest.best_of_steps or manifest.step) >= self.least_step
 
     def would_disturb(self, earlier: Record, model: str, training: TrainingRecord) -> bool:
         """Tells whether this job would replace the model's finished export.
@@ -113,9 +119,10 @@ class ExportStage(Stage[ExportSpec, ExportManifest]):
             model=model,
             language_names={code: campaign.languages[code].row.name for code in training.languages},
             least_step=campaign.extended_steps(model),
+            takes_best=campaign.exports_best(model),
             base_folder=base.folder if base else None,
         )
-        super().__init__(graph, spec, [training, *(base.stages if base else [])])
+        super().__init__(graph, spec, [training.done_by, *(base.stages if base else [])])
 
     @classmethod
     def names(cls, campaign: Campaign) -> Iterable[str]:

@@ -11,8 +11,10 @@ from manyt5.results.records import Identity, Record
 from manyt5.stages.changes import forbidden_changes, repeated_trainings
 from manyt5.stages.evaluation_task import EvaluationTask, evaluation_tasks
 from manyt5.stages.export import ExportStage
+from manyt5.stages.families import Families
 from manyt5.stages.fetch import outside_model
 from manyt5.stages.finetune import FinetuneStage
+from manyt5.stages.identities import Identities
 from manyt5.stages.obstacles import Obstacles
 from manyt5.stages.registry import STAGES
 from manyt5.stages.shard import ShardStage
@@ -40,6 +42,8 @@ class Graph:
         self.campaign = campaign
         self._stages: dict[tuple[type, tuple[str, ...]], AnyStage] = {}
         self._baselines: dict[str, ModelSource] = {}
+        self.identities = Identities(self)
+        self.families = Families(self)
         for kind in STAGES:
             problems = Problems()
             for name in kind.names(campaign):
@@ -79,9 +83,12 @@ class Graph:
         return self._baselines[model]
 
     def scored_source_of(self, model: str) -> ModelSource:
-        """Gives `source_of` for a stage that is to be done again when the model is extended."""
+        """Gives `source_of` for a stage that is done again when the export gets other weights."""
         source, steps = self.source_of(model), self.campaign.extended_steps(model)
-        return replace(source, identity=source.identity | ({"base_steps": steps} if steps else {}))
+        choice: Identity = {"export": "best"} if self.campaign.exports_best(model) else {}
+        return replace(
+            source, identity=source.identity | choice | ({"base_steps": steps} if steps else {})
+        )
 
     @cached_property
     def models(self) -> dict[str, ModelStages]:
@@ -96,7 +103,7 @@ class Graph:
     def _by_model(self) -> dict[str, list[AnyStage]]:
         found: dict[str, list[AnyStage]] = {name: [] for name in self.campaign.scored_models}
         for stage in self.stages:
-            if stage.counts_towards_model and (model := stage.spec.wildcards.get("model")):
+            for model in stage.models:
                 found[model].append(stage)
         return found
 
@@ -128,8 +135,11 @@ class Graph:
 
     @property
     def needed_token_stores(self) -> list[AnyStage]:
-        untrained = (stages for name, stages in self.models.items() if not self.is_trained(name))
-        return [store for stages in untrained for store in stages.tokens.values()]
+        trainings = (s.train for name, s in self.models.items() if not self.is_trained(name))
+        stores = (
+            store for each in trainings if each.done_by is each for store in each.tokens.values()
+        )
+        return list(dict.fromkeys(stores))
 
     @cached_property
     def evaluation_tasks(self) -> dict[str, EvaluationTask]:
@@ -171,7 +181,8 @@ class Graph:
     def warnings(self) -> list[str]:
         """Gives what the user should know about started trainings, and stops nothing."""
         kept = [each for stage in self.stages for each in stage.differences_from_a_new_start()]
-        return [*kept, *repeated_trainings(self.campaign, self._training_identities)]
+        adopting = [name for name in self.models if self.families.giver(name)]
+        return [*kept, *repeated_trainings(self.campaign, self._training_identities, adopting)]
 
     @property
     def guesses(self) -> list[str]:

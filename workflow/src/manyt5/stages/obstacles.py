@@ -30,9 +30,8 @@ class Obstacles:
         return [cause for earlier in stage.pending_upstream for cause in self.before(earlier)]
 
     def _own(self, stage: AnyStage) -> list[str]:
-        model = stage.spec.wildcards.get("model") if stage.counts_towards_model else None
-        if model in self._conflicts:
-            return [self._conflicts[model]]
+        if stage.models and all(model in self._conflicts for model in stage.models):
+            return [self._conflicts[model] for model in stage.models]
         if lost := stage.lost_work():
             return [lost]
         problems = Problems()

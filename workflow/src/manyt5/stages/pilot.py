@@ -48,8 +48,8 @@ class PilotStage(Stage[PilotSpec, Pilot]):
 
     def __init__(self, graph: Graph, name: str) -> None:
         training, hardware = graph.get(TrainStage, name), graph.campaign.hardware
-        work = training.forecast.work
-        layout = resolve_layout(training.spec.settings, hardware, work)
+        settings, work = training.forecast.settings, training.forecast.work
+        layout = resolve_layout(settings, hardware, work)
         smallest = replace(layout, sequences_per_device=1)
         devices = min(layout.devices, _USUAL_NODES * hardware.devices_per_node)
         while devices < layout.devices and not replace(smallest, devices=devices).fits(
@@ -63,7 +63,7 @@ class PilotStage(Stage[PilotSpec, Pilot]):
             # Asking for a pilot means measuring again.
             identity={"model": name, "asked_at": time.time()},
             model=name,
-            settings=training.spec.settings,
+            settings=settings,
             deepspeed_extras=training.spec.deepspeed_extras,
             layout=replace(layout, devices=devices),
             pilot_folder=training.spec.pilot_folder,

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from manyt5.files.errors import UserError
 from manyt5.files.storage import read_json
+from manyt5.stages.adopt import AdoptStage
 from manyt5.stages.evaluate import EvaluateStage
 from manyt5.stages.export import ExportStage
 from manyt5.stages.fetch import FetchStage
@@ -25,6 +26,7 @@ STAGES: list[type[AnyStage]] = [
     ShardStage,
     TokenizerStage,
     TokenizeStage,
+    AdoptStage,
     TrainStage,
     FinetuneStage,
     ExportStage,

@@ -118,6 +118,15 @@ class CpuSpec(Spec):
         return is_its_data and not training.manifest
 
 
+class SharedSpec(CpuSpec):
+    """This is the spec of a result that a family shares. Its `model` names the holder's folder."""
+
+    model: str
+
+    def would_disturb(self, earlier: Record, model: str, training: TrainingRecord) -> bool:
+        return super().would_disturb(earlier, training.holder(model), training)
+
+
 class RankSpec(Spec):
     """This is the spec of a job with one process for each device.
 
@@ -145,14 +154,14 @@ class RankSpec(Spec):
         return self.site_proof and Path(os.environ.get("JOB_PROOF_FILE") or self.site_proof)
 
 
-def rank_job_fields(campaign: Campaign) -> dict[str, Any]:
+def rank_job_fields(campaign: Campaign, seed: int | None = None) -> dict[str, Any]:
     """Gives the fields that are the same in every `RankSpec` of a campaign."""
     site = campaign.config.site
     set_up = fingerprint(site.software | {"gpu_partition": site.gpu_partition})
     needs_proof = site.scheduler != "local" and site.prove_first
     return {
         "results_root": campaign.results.root,
-        "seed": campaign.config.seed,
+        "seed": campaign.config.seed if seed is None else seed,
         "hardware": campaign.hardware,
         "site_name": campaign.site_name,
         "site_proof": campaign.results.control / "proven" / set_up if needs_proof else None,

@@ -60,6 +60,17 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
         """Gives the models or languages that have this stage even if no other stage asks for it."""
         return ()
 
+    @property
+    def models(self) -> list[str]:
+        """Gives the models that the stage counts towards. Only a shared stage has several."""
+        model = self.spec.wildcards.get("model") if self.counts_towards_model else None
+        return [model] if model else []
+
+    @property
+    def done_by(self) -> AnyStage:
+        """Gives the stage whose job fills this one's folder, which as a rule is its own."""
+        return self
+
     @abstractmethod
     def needs(self) -> Needs:
         """Estimates the job's cores, memory, time and disk, for the plan and for Slurm."""

@@ -1,19 +1,22 @@
-"""The tokenize stage makes the token store of one language for one model."""
+"""The tokenize stage makes the token store of one language for the models of one tokenizer."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING, Any, Literal
 
-from manyt5.campaign.runs import raw_tokens_per_step, stated_steps
+from manyt5.campaign.auto_settings import as_run
+from manyt5.campaign.layouts import node_count
+from manyt5.campaign.runs import most_raw_tokens
 from manyt5.forecast.resources import Needs, cores_for, most_cores
-from manyt5.results.records import Manifest
+from manyt5.results.records import Manifest, Record
 from manyt5.stages.shard import ShardStage
-from manyt5.stages.spec import CpuSpec
+from manyt5.stages.spec import SharedSpec
 from manyt5.stages.stage import Stage
 from manyt5.stages.tokenizer import TokenizerStage
 
 if TYPE_CHECKING:
+    from manyt5.campaign.campaign import Campaign
     from manyt5.stages.graph import Graph
 
 # This rate is the one in docs/data.md, rounded up.
@@ -41,19 +44,20 @@ class TokenizeManifest(StoredTokens):
     raw_length: int
 
 
-class TokenizeSpec(CpuSpec):
+class TokenizeSpec(SharedSpec):
     folder_pattern = "models/{model}/tokens/{language}"
     manifest_type = TokenizeManifest
     work = "manyt5.data.tokenizing:tokenize"
 
     rule: Literal["tokenize"] = "tokenize"
-    model: str
     language: str
     text_fingerprint: str
     tokenizer_fingerprint: str
     raw_length: int
     # This counts the tokens that the run reads in all its languages. None means all the text.
     run_tokens: int | None
+    # A model that starts from trained weights is worth having even with hardly any text.
+    may_be_tiny: bool = False
 
     def is_met_by(self, manifest: TokenizeManifest) -> bool:
         """Tells whether the store is long enough. One made for a shorter run must be extended."""
@@ -69,11 +73,14 @@ class TokenizeStage(Stage[TokenizeSpec, TokenizeManifest]):
 
     spec_type = TokenizeSpec
 
-    def __init__(self, graph: Graph, model: str, language: str) -> None:
-        campaign, settings = graph.campaign, graph.campaign.models[model].settings
-        self.shard, tokenizer = graph.get(ShardStage, language), graph.get(TokenizerStage, model)
-        steps = stated_steps(settings)
-        steps = steps and max(steps, campaign.extended_steps(model))
+    def __init__(self, graph: Graph, holder: str, language: str) -> None:
+        campaign = graph.campaign
+        self.shard, tokenizer = graph.get(ShardStage, language), graph.get(TokenizerStage, holder)
+        self._readers = tokenizer.models
+        lengths = self._lengths = {name: _length_for(campaign, name) for name in self._readers}
+        # After a purge, the store is made only as long as the unfinished trainings need it.
+        needed = [each for name, each in lengths.items() if not _is_over(campaign, name)]
+        raw_lengths, run_tokens = zip(*(needed or lengths.values()), strict=True)
         inputs: dict[str, Any] = {
             "text_fingerprint": self.shard.spec.fingerprint,
             "tokenizer_fingerprint": tokenizer.spec.fingerprint,
@@ -81,16 +88,34 @@ class TokenizeStage(Stage[TokenizeSpec, TokenizeManifest]):
         spec = TokenizeSpec(
             results_root=campaign.results.root,
             identity=inputs,
-            model=model,
+            model=holder,
             language=language,
-            raw_length=settings.objectives.raw_length,
-            run_tokens=steps and steps * raw_tokens_per_step(settings),
+            raw_length=max(raw_lengths),
+            run_tokens=None if None in run_tokens else max(run_tokens),
+            may_be_tiny=any(campaign.models[name].settings.init_from for name in self._readers),
             **inputs,
         )
         super().__init__(graph, spec, [self.shard, tokenizer])
 
+    @property
+    def models(self) -> list[str]:
+        return self._readers
+
+    def grows_only_for_others(self, model: str) -> bool:
+        """Tells whether the store is unfinished, but has all that one of its readers needs."""
+        if len(self._readers) == 1 or self.manifest or not (manifest := self.recorded_manifest()):
+            return False
+        raw_length, run_tokens = self._lengths[model]
+        own = self.spec.model_copy(update={"raw_length": raw_length, "run_tokens": run_tokens})
+        record = Record(identity=own.identity, manifest=manifest)
+        return own.is_met_by(manifest) and record.outputs_are_whole(own.folder, may_grow=True)
+
     def needs(self) -> Needs:
-        model, language = self.graph.models[self.spec.model].train.forecast, self.spec.language
+        language, forecasts = (
+            self.spec.language,
+            (self.graph.models[n].train.forecast for n in self.models),
+        )
+        model = max(forecasts, key=lambda each: each.tokens_stored(language))
         tokens = model.tokens_stored(language)
         text_bytes = self.shard.text.sample_bytes * tokens / model.text_tokens[language].value
         seconds = text_bytes * _SECONDS_PER_MB / 1e6
@@ -103,3 +128,20 @@ class TokenizeStage(Stage[TokenizeSpec, TokenizeManifest]):
             files=math.ceil(tokens / 2**30) + 5,
             is_divisible=True,
         )
+
+
+def _length_for(campaign: Campaign, name: str) -> tuple[int, int | None]:
+    """Gives the `raw_length` and the `run_tokens` that one model asks of a store."""
+    settings, started = campaign.models[name].settings, campaign.started.get(name)
+    if started:
+        settings = as_run(settings, started.state.run)
+    devices = node_count(settings, campaign.hardware) * campaign.hardware.devices_per_node
+    tokens = most_raw_tokens(settings, devices, campaign.extended_steps(name))
+    return settings.objectives.raw_length, tokens
+
+
+def _is_over(campaign: Campaign, name: str) -> bool:
+    started = campaign.started.get(name)
+    return bool(
+        started and started.manifest and started.manifest.steps >= campaign.extended_steps(name)
+    )

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from manyt5.campaign.hardware import GIB
-from manyt5.campaign.identity_values import identity_values
 from manyt5.campaign.shares import Mix, mix_of
 from manyt5.forecast.resources import Needs, most_cores
+from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.records import Manifest, Stored
 from manyt5.sources.given_tokenizer import GivenTokenizer
 from manyt5.stages.shard import ShardStage
-from manyt5.stages.spec import CpuSpec
+from manyt5.stages.spec import SharedSpec
 from manyt5.stages.stage import Stage
 
 if TYPE_CHECKING:
@@ -43,19 +43,22 @@ class TokenizerManifest(Manifest):
     quality: dict[str, TokenizerQuality]
 
 
-class TokenizerSpec(CpuSpec):
+class TokenizerSpec(SharedSpec):
     folder_pattern = "models/{model}/tokenizer"
     manifest_type = TokenizerManifest
     work = "manyt5.data.tokenizer:make_tokenizer"
 
     rule: Literal["tokenizer"] = "tokenizer"
-    model: str
     text_fingerprints: dict[str, str]
     vocab_size: int
     sentinels: int
     sample_characters: int
     mix: Mix
     given: GivenTokenizer | None
+    # This is True if `given` is the result of another tokenizer stage, with that fingerprint.
+    is_copy: bool = False
+    # These trainings have a copy of this tokenizer. None stands for the holder's own.
+    kept_by: list[str] | None = None
 
 
 class TokenizerStage(Stage[TokenizerSpec, TokenizerManifest]):
@@ -63,32 +66,35 @@ class TokenizerStage(Stage[TokenizerSpec, TokenizerManifest]):
 
     spec_type = TokenizerSpec
 
-    def __init__(self, graph: Graph, name: str) -> None:
-        model = graph.campaign.models[name]
-        settings, given = model.settings, model.given_tokenizer
+    def __init__(self, graph: Graph, holder: str) -> None:
+        self._readers, identities = graph.families.readers(holder), graph.identities
+        model = graph.campaign.models[self._readers[0]]
         self.shards = {code: graph.get(ShardStage, code) for code in model.languages}
-        inputs: dict[str, Any] = {
-            "text_fingerprints": {code: s.spec.fingerprint for code, s in self.shards.items()},
-            "vocab_size": settings.vocab_size,
-            "sentinels": given.sentinels if given else settings.objectives.sentinels,
-            "sample_characters": settings.tokenizer_sample_characters,
-        }
-        mix = mix_of(settings, len(model.languages))
-        identity = inputs | identity_values(mix)
-        if given:
-            identity |= {"given": given.checksum, "sample_characters": None}
+        # A reader that has started no longer knows where its tokenizer came from.
+        unstarted = (name for name in self._readers if name not in graph.campaign.started)
+        first = graph.campaign.models[next(unstarted, model.name)]
+        given, sources = identities.given_tokenizer(first.name), []
+        if given and first.tokenizer_model:
+            sources = [graph.get(TokenizerStage, graph.families.holder(first.tokenizer_model))]
+            given = given.model_copy(update={"path": sources[0].spec.folder / TOKENIZER_MODEL})
         spec = TokenizerSpec(
             results_root=graph.campaign.results.root,
-            identity=identity,
-            model=name,
-            mix=mix,
+            identity=identities.tokenizer(model.name),
+            model=holder,
+            mix=mix_of(model.settings, len(model.languages)),
             given=given,
-            **inputs,
+            is_copy=bool(sources),
+            kept_by=list(filter(identities.has_started_unchanged, self._readers)),
+            **identities.tokenizer_inputs(model.name),
         )
-        super().__init__(graph, spec, self.shards.values())
+        super().__init__(graph, spec, [*self.shards.values(), *sources])
+
+    @property
+    def models(self) -> list[str]:
+        return self._readers
 
     def needs(self) -> Needs:
-        spec, shares = self.spec, self.graph.training_of(self.spec.model).forecast.run.shares
+        spec, shares = self.spec, self.graph.training_of(self.models[0]).forecast.run.shares
         if spec.given:
             return Needs(1, 2, 10 + len(shares), 20 * spec.vocab_size, files=4)
         characters = sample_bytes = 0.0

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from manyt5.campaign.identity_values import identity_values
 from manyt5.campaign.layouts import pilot_folder
 from manyt5.campaign.resolution import TokenizedText
 from manyt5.forecast.estimates import Basis, Estimate, weakest
+from manyt5.forecast.nodes import with_nodes
 from manyt5.forecast.pretraining import ModelForecast, TextEstimate, forecast_pretraining
 from manyt5.forecast.run import SavedProgress
 from manyt5.results.pilots import read_pilot
-from manyt5.results.records import Identity
 from manyt5.results.trainings import PretrainingRecord, TrainingManifest
-from manyt5.settings.training import ModelSettings, RecipeSettings
+from manyt5.settings.training import ModelSettings
+from manyt5.stages.adopt import AdoptStage
 from manyt5.stages.fetch import outside_model
 from manyt5.stages.spec import rank_job_fields
+from manyt5.stages.stage import AnyStage, ModelSource
 from manyt5.stages.tokenize import TokenizeStage
 from manyt5.stages.tokenizer import TokenizerStage
 from manyt5.stages.training_stage import TrainingSpec, TrainingStage
 
 if TYPE_CHECKING:
-    from manyt5.campaign.campaign import Campaign, Model
+    from manyt5.campaign.campaign import Campaign
+    from manyt5.campaign.models import Model
     from manyt5.stages.graph import Graph
 
 
@@ -38,6 +40,8 @@ class TrainSpec(TrainingSpec):
     token_fingerprints: dict[str, str]
     first_weights: Path | None
     pilot_folder: Path
+    # This names the model folder with the tokenizer and the token stores, if that is a relative's.
+    tokens_holder: str | None = None
 
     def is_met_by(self, manifest: TrainingManifest) -> bool:
         return manifest.steps >= (self.settings.extend_to_steps or 0)
@@ -52,13 +56,14 @@ class TrainStage(TrainingStage[TrainSpec, TrainingManifest]):
     def __init__(self, graph: Graph, name: str) -> None:
         campaign, model = graph.campaign, graph.campaign.models[name]
         self.place, self.languages = model.place, model.languages
-        self.tokenizer = graph.get(TokenizerStage, name)
-        self.tokens = {code: graph.get(TokenizeStage, name, code) for code in model.languages}
-        texts = {code: shard.spec.identity for code, shard in self.tokenizer.shards.items()}
-        first = outside_model(graph, start) if (start := model.settings.init_from) else None
+        holder = graph.families.holder(name)
+        self.tokenizer = graph.get(TokenizerStage, holder)
+        self.tokens = {code: graph.get(TokenizeStage, holder, code) for code in model.languages}
+        self._giver, first = graph.families.giver(name), _first_weights(graph, model)
         spec = TrainSpec(
-            **rank_job_fields(campaign),
-            identity=training_identity(model, campaign.config.seed, texts),
+            **rank_job_fields(campaign, campaign.seed_of(name)),
+            identity=graph.identities.training(name),
+            tokens_holder=None if holder == name else holder,
             model=name,
             settings=model.settings,
             deepspeed_extras=model.deepspeed_extras,
@@ -70,29 +75,73 @@ class TrainStage(TrainingStage[TrainSpec, TrainingManifest]):
                 campaign.results, campaign.config.site, campaign.hardware, model.settings
             ),
         )
-        super().__init__(graph, spec, [self.tokenizer, *self.tokens.values()])
-        if first and not self.steps_saved():
+        stores = (each for each in self.tokens.values() if not each.grows_only_for_others(name))
+        super().__init__(graph, spec, [self.tokenizer, *stores])
+        self._adoption = graph.get(AdoptStage, name) if self._giver else None
+        if self._adoption:
+            self.upstream.append(self._adoption)
+        elif first and not self.steps_saved():
             self.upstream += first.stages
 
     @classmethod
     def names(cls, campaign: Campaign) -> Iterable[str]:
         return campaign.models
 
+    @property
+    def _record(self) -> PretrainingRecord | None:
+        """Gives the record of this training, or of the finished one that it is going to adopt."""
+        giver = self._giver
+        record = self.campaign.started.get(
+            giver.name if giver and giver.is_finished else self.spec.model
+        )
+        if isinstance(record, PretrainingRecord) and record.identity == self.spec.identity:
+            return record
+        return None
+
+    @property
+    def done_by(self) -> AnyStage:
+        """Gives the adoption, unless this model is to be trained on beyond the giver's end."""
+        record, extension = self._record, self.spec.settings.extend_to_steps or 0
+        goes_on = record and record.state.run.steps < extension
+        return self._adoption if self._adoption and not goes_on else self
+
+    @property
+    def adopted_from(self) -> str | None:
+        record = self._record
+        return self._giver.name if self._giver else record.state.adopted_from if record else None
+
+    @property
+    def own_share(self) -> float:
+        record, steps = self._record, self.forecast.run.steps
+        if self._giver:
+            return 1 - record.state.run.steps / steps if record else 0.0
+        return 1 - record.state.adopted_steps / steps if record else 1.0
+
+    def differences_from_a_new_start(self) -> Iterator[str]:
+        name, saved = self.spec.model, self.spec.identity.get("base_training")
+        base = self.campaign.models[name].base
+        if base and saved != self.graph.identities.exported_weights(base):
+            yield (
+                f"{name} keeps the weights that it began from, although {base} has changed since. "
+                f"To start from the new ones, run `manyt5 retrain {name}`"
+            )
+
     def make_forecast(self) -> ModelForecast:
-        spec, record = self.spec, self.campaign.started.get(self.spec.model)
-        shards = self.tokenizer.shards.values()
+        spec, shards = self.spec, self.tokenizer.shards.values()
         sizes_basis = weakest(*(shard.text.corpus_characters.basis for shard in shards))
-        if isinstance(record, PretrainingRecord) and record.identity == spec.identity:
+        if record := self._record:
             tokens = {c: Estimate(n, "measured") for c, n in record.state.text_tokens.items()}
             text = TextEstimate(record.state, tokens, True, sizes_basis)
             progress = SavedProgress(self.steps_saved())
-            if self.graph.is_trained(spec.model):
-                progress = SavedProgress(record.state.run.steps, is_finished=True)
+            if self._giver or self.graph.is_trained(spec.model):
+                is_finished = not self._giver or self.done_by is not self
+                progress = SavedProgress(record.state.run.steps, is_finished)
         else:
             text, progress = self._estimate_text(sizes_basis), SavedProgress()
         pilot, speeds = read_pilot(spec.pilot_folder), self.graph.speeds
+        settings = with_nodes(spec.settings, spec.hardware, self.site, text.start, speeds)
         return forecast_pretraining(
-            spec.model, spec.settings, spec.hardware, text, progress, pilot, speeds
+            spec.model, settings, spec.hardware, text, progress, pilot, speeds
         )
 
     def _estimate_text(self, sizes_basis: Basis) -> TextEstimate:
@@ -118,12 +167,11 @@ class TrainStage(TrainingStage[TrainSpec, TrainingManifest]):
         return TextEstimate(start, tokens, tokenizer is not None, sizes_basis)
 
 
-def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) -> Identity:
-    recipe = identity_values(model.settings, only=RecipeSettings.model_fields, drops_unset=True)
-    if len(model.languages) == 1:
-        del recipe["sampling"]
-    if model.given_tokenizer:
-        del recipe["tokenizer_sample_characters"]
-        recipe["given_tokenizer"] = identity_values(model.given_tokenizer, without={"path"})
-    text = {language: texts[language] for language in model.languages}
-    return {**recipe, "seed": seed, "text": text}
+def _first_weights(graph: Graph, model: Model) -> ModelSource | None:
+    name = model.settings.init_from
+    if model.base:
+        return graph.source_of(model.base)
+    if name and "base_training" in graph.identities.training(model.name):
+        # Its base was a model of this campaign, and is no longer listed.
+        return ModelSource(graph.campaign.results.export(name), [], {})
+    return outside_model(graph, name) if name else None

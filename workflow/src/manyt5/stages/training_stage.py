@@ -66,16 +66,26 @@ class TrainingStage(Stage[_Spec, _Manifest]):
         """Works out the training's steps, layout and speed."""
 
     @property
+    def adopted_from(self) -> str | None:
+        """Names the model that has paid for this training, or is going to."""
+        return None
+
+    @property
+    def own_share(self) -> float:
+        """Gives the share of the run's steps that this model pays for itself."""
+        return 1.0
+
+    @property
     def billed_gpu_hours(self) -> float:
         rate = billed_per_device_hour(self.site, self.campaign.hardware)
-        return self.forecast.device_hours * rate
+        return self.forecast.device_hours * self.own_share * rate
 
     def needs(self) -> Needs:
         """Estimates the disk space and files that the checkpoints take.
 
         At its fullest, the disk has the last checkpoints, the best, milestones and a new one.
         """
-        if not self.makes_a_model:
+        if not self.makes_a_model or not self.own_share:
             return Needs(files=12)
         model = self.forecast
         milestones = sum(step <= model.run.steps for step in model.settings.milestone_steps)

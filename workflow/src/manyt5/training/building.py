@@ -74,6 +74,7 @@ class Builder:
             tensor_parallel.connect(model, group)
         else:
             model = new_model(shape, vocab_size, weights, *options, self.dtype)
+        model.set_dropout(float(settings.dropout))
         if layout.compile:
             compile_blocks(model)
         scale_of = scales.__getitem__ if scales else partial(weight_scale, shape=settings.model)

@@ -2,24 +2,28 @@
 
 from functools import partial
 
+from manyt5.campaign.auto_settings import as_run
 from manyt5.data.batches import Examples
 from manyt5.model.initialisation import random_weights
+from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.records import Outcome, finish_started
 from manyt5.stages.train import TrainSpec
 from manyt5.training.attempt import train
 from manyt5.training.building import checked_builder
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
-from manyt5.training.first_weights import saved_weights
+from manyt5.training.first_weights import first_weights
 from manyt5.training.pretraining_data import PretrainingData
-from manyt5.training.start import setup_of, start_pretraining
+from manyt5.training.start import setup_of, start_pretraining, with_given_nodes
 
 
 def pretrain(spec: TrainSpec, context: RankContext) -> bool:
     """Pre-trains a model on this rank, and gives False if it stopped on request."""
-    ranks, settings = context.ranks, spec.settings
+    ranks = context.ranks
+    spec = with_given_nodes(spec, ranks.world_size)
     start = ranks.on_first(partial(start_pretraining, spec))
     run, layout, work = start.run, start.layout, start.work
+    settings = as_run(spec.settings, run)
     builder = checked_builder(context, layout, work, spec.deepspeed_extras)
     pieces, first_sentinel = (
         start.tokenizer.pieces,
@@ -31,7 +35,10 @@ def pretrain(spec: TrainSpec, context: RankContext) -> bool:
     def new_engine(is_resuming: bool) -> Engine:
         weights = random_weights(settings.model, spec.seed)
         if spec.first_weights and not is_resuming:
-            weights = saved_weights(spec.first_weights)
+            tokenizer = (
+                (spec.folder / TOKENIZER_MODEL).read_bytes() if settings.new_tokenizer else None
+            )
+            weights = first_weights(spec.first_weights, tokenizer)
         return builder.t5_engine(settings, run.vocab_size, weights, start.weight_scales)
 
     if manifest := train(context, setup_of(spec), run, data, new_engine):

@@ -50,6 +50,8 @@ class PretrainingData:
 
     def validate(self, engine: Engine) -> dict[str, Any]:
         chosen = self.examples.validation_examples(self.settings.validation_sequences)
+        if not chosen:
+            return {}
         sums = self._validation_sums(engine, chosen)
         loss, targets, text_loss, text_targets = sums.sum(0)
         scores: dict[str, Any] = {

@@ -8,6 +8,7 @@ from manyt5.campaign.layouts import layout_request
 from manyt5.campaign.resolution import ResolvedRun, TokenizedText, resolve_pretraining
 from manyt5.files.errors import UserError
 from manyt5.files.storage import write_atomically
+from manyt5.files.values import AUTO
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.pilots import read_pilot
@@ -18,7 +19,7 @@ from manyt5.stages.tokenizer import TokenizerManifest
 from manyt5.stages.train import TrainSpec
 from manyt5.stages.training_stage import TrainingSpec
 from manyt5.training.context import SiteProof, TrainingSetup
-from manyt5.training.first_weights import weight_scales
+from manyt5.training.first_weights import first_weights, scales_of
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,29 @@ def setup_of(spec: TrainingSpec) -> TrainingSetup:
     )
 
 
+def with_given_nodes(spec: TrainSpec, world_size: int) -> TrainSpec:
+    """Resolves `nodes: auto` to the nodes that the controller has chosen for this job."""
+    if spec.settings.nodes != AUTO:
+        return spec
+    nodes = max(1, world_size // spec.hardware.devices_per_node)
+    return spec.model_copy(update={"settings": spec.settings.model_copy(update={"nodes": nodes})})
+
+
 def start_pretraining(spec: TrainSpec) -> PretrainingStart:
     """Fixes the run at its first start, and finds it again at every later one."""
     record, settings, results = spec.own_record(), spec.settings, spec.results
-    tokenizer_folder = results.tokenizer(spec.model)
+    holder = spec.tokens_holder or spec.model
+    tokenizer_folder = results.tokenizer(holder)
     tokenizer = finished_manifest(TokenizerManifest, tokenizer_folder, spec.tokenizer_fingerprint)
     stores = {}
     for language, fingerprint in spec.token_fingerprints.items():
-        folder = results.tokens(spec.model, language)
-        stores[language] = (folder, finished_manifest(TokenizeManifest, folder, fingerprint))
-    if not any(manifest.tokens_validation for _, manifest in stores.values()):
+        folder = results.tokens(holder, language)
+        # A longer run of the family may be extending the store, which changes none of our batches.
+        stores[language] = (
+            folder,
+            finished_manifest(TokenizeManifest, folder, fingerprint, may_grow=True),
+        )
+    if not settings.init_from and not any(each.tokens_validation for _, each in stores.values()):
         raise UserError(f"no language of {spec.model} has two documents; give it more text")
 
     tokens = {code: manifest.tokens_in_text for code, (_, manifest) in stores.items()}
@@ -67,15 +81,23 @@ def start_pretraining(spec: TrainSpec) -> PretrainingStart:
         "layout": resolved.layout,
         "layout_request": layout_request(settings, spec.hardware),
     }
+    if spec.tokens_holder or (state and state.tokens_holder):
+        choices["tokens_holder"] = spec.tokens_holder
+    model, kept = (tokenizer_folder / TOKENIZER_MODEL).read_bytes(), spec.folder / TOKENIZER_MODEL
+    if state and kept.exists() and kept.read_bytes() != model:
+        raise UserError(
+            f"{tokenizer_folder} holds another tokenizer than {spec.model} began with; move that "
+            "folder and its token stores away, and run again to have them made from the kept one"
+        )
     if state is None:
         state = PretrainingState(
             **choices, text_tokens=tokens, built_in_defaults=spec.built_in_defaults
         )
         if spec.first_weights:
-            state.scales = weight_scales(spec.first_weights, settings.model, state.run.vocab_size)
+            weights = first_weights(spec.first_weights, model if settings.new_tokenizer else None)
+            state.scales = scales_of(weights, settings.model, state.run.vocab_size)
         # The weights mean nothing without it, so it must outlive a purge of the other stages.
-        model = (tokenizer_folder / TOKENIZER_MODEL).read_bytes()
-        write_atomically(spec.folder / TOKENIZER_MODEL, model)
+        write_atomically(kept, model)
     Record(identity=spec.identity, state=state.model_copy(update=choices)).reopen(spec.folder)
     return PretrainingStart(
         resolved.run, resolved.layout, resolved.work, stores, tokenizer, state.scales

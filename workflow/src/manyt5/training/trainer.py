@@ -79,8 +79,9 @@ class Trainer:
         settings, ends = self.settings, [*self.run.earlier_ends, self.run.steps]
         share = rate_share(settings.schedule, step, self.run.warmup_steps, ends)
         rate = settings.learning_rate * share
-        # Dropout thus repeats itself after a resume.
-        self.ranks.seed(key_of("dropout", self.seed, step, self.ranks.rank))
+        # Dropout thus repeats itself after a resume, and the parts of a divided model drop alike.
+        replica = self.ranks.rank // self.engine.layout.tensor_parallel
+        self.ranks.seed(key_of("dropout", self.seed, step, replica))
         sums = self.engine.step(self.feeder.micro_batches(step), self.data.targets_in(step), rate)
         was_spike = self.engine.was_spike
         self._unread.append(

@@ -64,7 +64,7 @@ class Job:
         self._snapshot.write()
         write_atomically(self._spec_file, self._spec_json)
         if isinstance(self.stage, TrainingStage) and not (self.spec.folder / RECORD).exists():
-            hours = self.stage.forecast.device_hours
+            hours = self.stage.forecast.device_hours * self.stage.own_share
             write_json(self._spec_file.with_name(_FORECAST), {"device_hours": hours})
         self.log.parent.mkdir(parents=True, exist_ok=True)
 

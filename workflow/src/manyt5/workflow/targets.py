@@ -13,7 +13,7 @@ from manyt5.results.records import fingerprint
 from manyt5.settings.table import TABLE_FILE
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
-from manyt5.workflow.snakemake_internals import SnakemakeRun
+from manyt5.workflow.snakemake_internals import SnakemakeRun, logger
 
 # Snakemake would run a rule with no input every time.
 _NOTHING = [str(TABLE_FILE)]
@@ -41,6 +41,7 @@ class Targets:
     def __init__(self, graph: Graph, run: SnakemakeRun) -> None:
         self._graph, self._run, self._results = graph, run, graph.campaign.results
         self._root = self._results.root.resolve()
+        self._explained: set[Path] = set()
         self.tokens = pending_outputs(graph.needed_token_stores) or _NOTHING
         self.models = pending_outputs(graph.exports) or _NOTHING
         self._report = [] if report_is_current(graph) else [str(self._results.report)]
@@ -84,8 +85,22 @@ class Targets:
 
     @cached_property
     def _stages_by_folder(self) -> dict[Path, AnyStage]:
-        root = self._results.root
-        return {self._root / s.spec.folder.relative_to(root): s for s in self._graph.stages}
+        root, stages = self._results.root, self._graph.stages
+        return {self._root / s.spec.folder.relative_to(root): s.done_by for s in stages}
+
+    def _shared_stages_behind(self, path: Path) -> list[AnyStage]:
+        """Gives the stages of a variant's tokenizer or token path, which lie in another folder."""
+        _, model, *rest = (*path.relative_to(self._root).parts, "", "", "")
+        if model not in self._graph.models or rest[0] not in ("tokenizer", "tokens"):
+            return []
+        holder = self._graph.families.holder(model)
+        if holder == model:
+            return []
+        held = self._results.model(holder).joinpath(*rest)
+        if self._run.is_controller and path not in self._explained:
+            self._explained.add(path)
+            logger.warning(f"manyt5: {model} shares {held} with its family, and has no copy of it")
+        return self._stages_in_or_around(Results(self._root).model(holder).joinpath(*rest))
 
     def _stages_behind(self, target: str) -> list[AnyStage] | None:
         """Gives the stage whose folder holds `target`, or else the stages that lie in it."""
@@ -94,10 +109,13 @@ class Targets:
             return None
         if path == results.scores(path.parent.name):
             path = results.evaluation(path.parent.name)
+        return self._shared_stages_behind(path) or self._stages_in_or_around(path) or None
+
+    def _stages_in_or_around(self, path: Path) -> list[AnyStage]:
         by_folder = self._stages_by_folder
         if holder := next(filter(None, map(by_folder.get, [path, *path.parents])), None):
             return [holder]
         within = [stage for folder, stage in by_folder.items() if folder.is_relative_to(path)]
         # A finished model does not need its purged shards and tokens back.
         wanted = {*self._graph.goals, *self._graph.needed_token_stores} if within else set()
-        return [stage for stage in within if stage in wanted] or within or None
+        return [stage for stage in within if stage in wanted] or within

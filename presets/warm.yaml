@@ -1,0 +1,37 @@
+# yaml-language-server: $schema=schemas/config.schema.json
+# The preset `warm`: a model for each language, started from mT5-base with its own tokenizer.
+# docs/settings.md lists every key; a cell of languages.tsv overrides `defaults`.
+
+# One folder per language. This is where LUMI keeps HPLT v3.
+corpus: /appl/local/openeurollm/training/catalogue/hplt/3.0/sorted
+results: results
+seed: 1
+
+defaults:
+  # The base decides the model's shape. Its embeddings are carried over to the new pieces.
+  init_from: google/mt5-base
+  new_tokenizer: yes
+  vocab_size: 32768
+  input_length: 512
+  # A sixth of HPLT's length, or less where that would read the text too often.
+  train_tokens: 15B
+  max_epochs: 16
+  # No run reads more text than this, so no more is kept on disk.
+  sample_characters: 100B
+  # docs/recipes.md has the formula behind each `auto`, and the plan shows what it gives.
+  sequences_per_step: auto
+  nodes: auto
+  dropout: auto
+  weight_decay: auto
+  # The checkpoint with the lowest validation loss becomes the model.
+  export: best
+  validate_every_steps: 250
+
+# This recipe is unmeasured at full size. To measure it on three languages before you pay for the
+# rest, add these lines, and name the models as targets (docs/experiments.md).
+# variants:
+#   scratch: {of: [gla_Latn, nno_Latn, ces_Latn], init_from: none, train_tokens: 92B, max_epochs: 64}
+
+# Overrides any key of the profile's site.yaml, for example:
+# site:
+#   account: project_465000000

@@ -1,0 +1,159 @@
+"""This module merges each pre-trained model's settings, and finds what the model starts from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from manyt5.campaign.deepspeed_settings import merge_with_deepspeed
+from manyt5.campaign.hardware import Hardware
+from manyt5.campaign.layouts import refuse_wrong_combinations, resolve_layout
+from manyt5.campaign.model_requests import ModelRequest, name_among
+from manyt5.campaign.runs import check_recipe, precision_on, workload
+from manyt5.files.errors import Problems, UserError
+from manyt5.files.values import AUTO
+from manyt5.results.trainings import TrainingRecord
+from manyt5.settings.training import ModelSettings, merge_settings
+from manyt5.sources.architectures import base_shape
+from manyt5.sources.given_tokenizer import GivenTokenizer, is_kept_by, with_given_parts
+from manyt5.sources.pretrained import Pretrained
+
+# These are the default rates for a checkpoint that is trained already, with its own tokenizer and
+# with a new one. Started runs depend on them.
+_CONTINUING_RATE = 0.002
+_WARM_START_RATE = 0.02
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model has one tokenizer and one training. A monolingual model is a mixture of one."""
+
+    name: str
+    place: str
+    languages: tuple[str, ...]
+    settings: ModelSettings
+    given_tokenizer: GivenTokenizer | None
+    deepspeed_extras: dict[str, Any]
+    # This is the row or mixture of which the model is a variant.
+    parent: str | None = None
+    # These name the campaign's models whose weights it starts from, and whose tokenizer it takes.
+    base: str | None = None
+    tokenizer_model: str | None = None
+
+    @property
+    def sentinels(self) -> int:
+        given = self.given_tokenizer
+        return given.sentinels if given else self.settings.objectives.sentinels
+
+
+@dataclass(frozen=True)
+class ModelBuilder:
+    hardware: Hardware
+    started: Mapping[str, TrainingRecord]
+    # This gives all layers of a model's settings, from the built-in defaults upwards.
+    layers_of: Callable[[ModelRequest], list[Mapping[str, Any]]]
+
+    def build(self, requests: Mapping[str, ModelRequest], problems: Problems) -> dict[str, Model]:
+        """Gives the models that can be built. Each is completed after those that it starts from."""
+        waiting, models = {}, dict[str, Model]()
+        for name, request in requests.items():
+            with problems.collecting(request.place):
+                waiting[name] = self._merged(request, requests)
+        while ready := [m for m in waiting.values() if waiting.keys().isdisjoint(_needs(m))]:
+            for model in (waiting.pop(each.name) for each in ready):
+                if _needs(model) <= models.keys():
+                    with problems.collecting(model.place):
+                        models[model.name] = self._completed(model, models)
+        if waiting:
+            problems.add(_cycle_message(waiting))
+        return {name: models[name] for name in requests if name in models}
+
+    def _merged(self, request: ModelRequest, names: Mapping[str, Any]) -> Model:
+        built_in, *layers = self.layers_of(request)
+        asked = merge_settings(ModelSettings, built_in, *layers)
+        if asked.init_from:
+            rate = _WARM_START_RATE if asked.new_tokenizer else _CONTINUING_RATE
+            built_in = {**built_in, "learning_rate": rate}
+        else:
+            # A model from scratch has a new tokenizer anyway, so this is no other recipe.
+            layers.append({"new_tokenizer": False})
+        settings, extras = merge_with_deepspeed(ModelSettings, self.hardware, built_in, *layers)
+        saved = self.started.get(request.name)
+        is_kept = is_kept_by(saved, settings)
+
+        def own_model(typed: str | None) -> str | None:
+            return (
+                name_among(typed, names) if typed and not Pretrained(typed).path.exists() else None
+            )
+
+        # A row that is added later must not take the place of a started training's base.
+        has_outside_base = saved and is_kept and "base_training" not in saved.identity
+        return Model(
+            *(request.name, request.place, request.languages, settings, None, extras),
+            parent=request.parent,
+            base=None if has_outside_base else own_model(settings.init_from),
+            tokenizer_model=None if is_kept else own_model(settings.given_tokenizer),
+        )
+
+    def _completed(self, model: Model, others: Mapping[str, Model]) -> Model:
+        started = self.started.get(model.name)
+        if _needs(model) and not is_kept_by(started, model.settings):
+            model = _with_parts_of(model, others)
+        else:
+            settings, given = with_given_parts(model.settings, started)
+            model = replace(model, settings=settings, given_tokenizer=given)
+        settings = model.settings
+        check_recipe(settings)
+        if AUTO in (settings.sequences_per_step, settings.nodes):
+            refuse_wrong_combinations(settings, self.hardware)
+        elif not (started and started.manifest):
+            work = workload(settings, settings.vocab_size, precision_on(self.hardware, settings))
+            resolve_layout(settings, self.hardware, work)
+        return model
+
+
+def _needs(model: Model) -> set[str]:
+    return {name for name in (model.base, model.tokenizer_model) if name}
+
+
+def _cycle_message(waiting: Mapping[str, Model]) -> str:
+    path = [next(iter(waiting))]
+    while path.count(path[-1]) == 1:
+        path.append(min(_needs(waiting[path[-1]]) & waiting.keys()))
+    first, *rest = path[path.index(path[-1]) :]
+    key = "init_from" if waiting[first].base == rest[0] else "tokenizer"
+    return (
+        f"{waiting[first].place}: `{key}` goes round in a cycle, since {first} needs "
+        f"{', which needs '.join(rest)}; set `{key}: none` for the model that is trained first"
+    )
+
+
+def _with_parts_of(model: Model, others: Mapping[str, Model]) -> Model:
+    """Gives a model the shape and the tokenizer of the campaign's models that it names."""
+    settings, given = model.settings, None
+    if settings.init_from and model.base != model.tokenizer_model and not settings.new_tokenizer:
+        raise UserError(
+            f"{settings.init_from} was not trained with the tokenizer of {settings.tokenizer}; set "
+            "`new_tokenizer: yes` to carry its embeddings over, or remove `tokenizer`"
+        )
+    decided: dict[str, Any] = {}
+    if model.tokenizer_model:
+        source = others[model.tokenizer_model]
+        if (needed := settings.objectives.sentinels) > source.sentinels:
+            raise UserError(
+                f"the objective needs {needed} sentinels, and {source.name} has "
+                f"{source.sentinels}; lower input_length or noise_density, or lengthen the spans"
+            )
+        decided["vocab_size"] = source.settings.vocab_size
+        # The checksum follows from that model's text, so `stages/identities.py` fills it in.
+        is_trained_here = not source.given_tokenizer or source.given_tokenizer.is_trained_here
+        given = GivenTokenizer(
+            path=None, checksum="", sentinels=source.sentinels, is_trained_here=is_trained_here
+        )
+    elif settings.tokenizer:
+        alone, given = with_given_parts(settings.model_copy(update={"init_from": None}), None)
+        decided["vocab_size"] = alone.vocab_size
+    if model.base:
+        decided["model"] = others[model.base].settings.model
+    elif settings.init_from:
+        decided["model"] = base_shape(Pretrained(settings.init_from))
+    return replace(model, settings=settings.model_copy(update=decided), given_tokenizer=given)

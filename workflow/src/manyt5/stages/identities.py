@@ -1,0 +1,91 @@
+"""The identities of a model's tokenizer and training are worked out here, before their stages.
+
+Models of one family share what has an equal identity, so the identities decide which stages exist.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from manyt5.campaign.identity_values import identity_values
+from manyt5.campaign.models import Model
+from manyt5.campaign.shares import mix_of
+from manyt5.results.records import Identity, fingerprint
+from manyt5.settings.training import RecipeSettings
+from manyt5.sources.given_tokenizer import GivenTokenizer, is_kept_by
+from manyt5.stages.shard import ShardStage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+
+class Identities:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._campaign = graph, graph.campaign
+        self._tokenizers: dict[str, Identity] = {}
+        self._trainings: dict[str, Identity] = {}
+
+    def given_tokenizer(self, name: str) -> GivenTokenizer | None:
+        """Gives a model's given tokenizer. Another model's counts by its identity."""
+        model = self._campaign.models[name]
+        if not (model.given_tokenizer and model.tokenizer_model):
+            return model.given_tokenizer
+        checksum = fingerprint(self.tokenizer(model.tokenizer_model))
+        return model.given_tokenizer.model_copy(update={"checksum": checksum})
+
+    def tokenizer_inputs(self, name: str) -> dict[str, Any]:
+        """Gives the fields that a tokenizer's spec has in common with its identity."""
+        model = self._campaign.models[name]
+        shards = {code: self._graph.get(ShardStage, code) for code in model.languages}
+        return {
+            "text_fingerprints": {code: s.spec.fingerprint for code, s in shards.items()},
+            "vocab_size": model.settings.vocab_size,
+            "sentinels": model.sentinels,
+            "sample_characters": model.settings.tokenizer_sample_characters,
+        }
+
+    def tokenizer(self, name: str) -> Identity:
+        if name not in self._tokenizers:
+            model = self._campaign.models[name]
+            mix = mix_of(model.settings, len(model.languages))
+            identity = self.tokenizer_inputs(name) | identity_values(mix)
+            if given := self.given_tokenizer(name):
+                identity |= {"given": given.checksum, "sample_characters": None}
+            self._tokenizers[name] = identity
+        return self._tokenizers[name]
+
+    def training(self, name: str) -> Identity:
+        if name not in self._trainings:
+            model = replace(self._campaign.models[name], given_tokenizer=self.given_tokenizer(name))
+            texts = {c: self._graph.get(ShardStage, c).spec.identity for c in model.languages}
+            identity = training_identity(model, self._campaign.seed_of(name), texts)
+            started = self._campaign.started.get(name)
+            if started and is_kept_by(started, model.settings):
+                # It has its first weights, whatever becomes of its base.
+                base = started.identity.get("base_training")
+            else:
+                base = model.base and self.exported_weights(model.base)
+            self._trainings[name] = identity | ({"base_training": base} if base else {})
+        return self._trainings[name]
+
+    def exported_weights(self, name: str) -> str:
+        """Gives a fingerprint of the weights that a model's export holds once it is finished."""
+        choice = [self._campaign.extended_steps(name), self._campaign.exports_best(name)]
+        return fingerprint({"training": self.training(name), "choice": choice})
+
+    def has_started_unchanged(self, name: str) -> bool:
+        started = self._campaign.started.get(name)
+        return started is not None and started.identity == self.training(name)
+
+
+def training_identity(model: Model, seed: int, texts: Mapping[str, Identity]) -> Identity:
+    recipe = identity_values(model.settings, only=RecipeSettings.model_fields, drops_unset=True)
+    if len(model.languages) == 1:
+        del recipe["sampling"]
+    if model.given_tokenizer:
+        del recipe["tokenizer_sample_characters"]
+        recipe["given_tokenizer"] = identity_values(model.given_tokenizer, without={"path"})
+    text = {language: texts[language] for language in model.languages}
+    return {**recipe, "seed": seed, "text": text}
