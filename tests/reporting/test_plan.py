@@ -78,13 +78,38 @@ def test_repetition_is_warned_of_with_what_max_epochs_saves(shipped):
     def faroese(**changes):
         return next(m for m in plan(shipped, **changes)["models"] if m["name"] == "fao_Latn")
 
-    model, capped = faroese(), faroese(max_epochs=4)
+    model, capped = faroese(), faroese(max_epochs=64)
     assert 300 < model["languages"]["fao_Latn"]["epochs"] < 900
     saved = model["billed_gpu_hours"] - capped["billed_gpu_hours"]
-    assert f"`max_epochs: 4` would save {saved:,.0f} billed GPU-hours" in model["warnings"][0]
-    assert capped["languages"]["fao_Latn"]["epochs"] == pytest.approx(4, abs=0.03)
+    assert f"`max_epochs: 64` would save {saved:,.0f} billed GPU-hours" in model["warnings"][0]
+    assert capped["languages"]["fao_Latn"]["epochs"] == pytest.approx(64, abs=0.03)
     assert not capped["warnings"]
     assert (model["basis"]["steps"], capped["basis"]["steps"]) == ("given", "assumed")
+
+
+def test_a_run_too_short_to_learn_is_warned_of_and_an_auto_batch_mends_it(shipped):
+    shipped.table("language\tcharacters", "gla_Latn\t630M")
+    assert "has only 171 steps" in first(shipped, max_epochs=4)["warnings"][0]
+    mended = first(shipped, max_epochs=4, sequences_per_step="auto", nodes="auto")
+    assert not mended["warnings"]
+    assert (mended["basis"]["sequences_per_step"], mended["nodes"]) == ("assumed", 1)
+
+
+@pytest.mark.parametrize("model", ["base", "xl"])
+def test_a_share_of_peak_holds_for_every_size(one_row, model):
+    assumed, given = first(one_row, model=model), first(one_row, model=model, share_of_peak="40%")
+    assert given["device_hours"] == pytest.approx(assumed["device_hours"] / 4)
+    assert given["basis"]["device_hours"] == "given"
+
+
+def test_auto_nodes_keep_a_run_within_a_few_time_limits_and_the_partition_s_nodes(one_row):
+    assert first(one_row, nodes="auto", steps=100)["nodes"] == 1
+    assert first(one_row, nodes="auto")["segments"] == 1
+    assert (
+        first(one_row, nodes="auto", model="xl", sequences_per_step=1024, steps="1M")["segments"]
+        <= 3
+    )
+    assert first(one_row, nodes="auto", model="xl", site__gpu_partition="small-g")["nodes"] == 4
 
 
 def test_auto_fits_the_batch_and_a_batch_that_does_not_fit_is_warned_of(one_row):

@@ -103,6 +103,7 @@ def main(folder):
         return new_trainer(folder / str(next(numbers)), ranks, SETTINGS | settings)
 
     mixed = {"objective": ["span_corruption", "prefix_lm"], "activation_checkpointing": True}
+    mixed["dropout"] = 0.1
     results = {
         "reads": calls_by_step(skipping_spikes(trainer_with()), torch.Tensor, READS),
         "collectives": calls_by_step(trainer_with(), torch.distributed, COLLECTIVES),

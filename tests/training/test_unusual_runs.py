@@ -1,5 +1,6 @@
 """Whole runs that are extended, divided over devices, or have an unusual shape or vocabulary."""
 
+import json
 import math
 from contextlib import chdir
 
@@ -33,6 +34,7 @@ def test_a_finished_run_is_extended_and_no_step_is_taken_twice(campaign):
     assert "steps 7 to 40" in campaign.train(MODEL)
     assert first.items() < campaign.metrics(MODEL).items()
     assert campaign.manifest(f"models/{MODEL}/hf")["step"] == 40
+    assert json.loads(campaign.manyt5("status", "--json"))["models"][0]["restarts"] == 0
     assert campaign.checkpoints(MODEL).steps() == [6, 30, 40]
     assert campaign.configure(extend_to_steps=None).pending() == []
 
