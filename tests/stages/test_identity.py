@@ -3,6 +3,7 @@
 import shutil
 from contextlib import chdir
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -66,6 +67,27 @@ def test_a_started_model_keeps_its_text_when_a_file_is_added_to_the_corpus(start
     assert started.run_stages().manifest(f"text/{MODEL}") == shards
     retrain(started.load().results, MODEL)
     assert started.run_stages().manifest(f"text/{MODEL}")["documents_read"] == 201
+
+
+def test_what_cannot_be_listed_in_a_started_model_s_corpus_blocks_nothing(started, monkeypatch):
+    (started.corpus(MODEL) / "new.jsonl.zst").symlink_to("nowhere")
+    (started.corpus(MODEL) / "closed").mkdir()
+    iterdir = Path.iterdir
+
+    def unless_closed(path):
+        # A folder's mode does not keep root out.
+        if path.name == "closed":
+            raise PermissionError(13, "Permission denied", str(path))
+        return iterdir(path)
+
+    monkeypatch.setattr(Path, "iterdir", unless_closed)
+    assert started.pending() == ONLY_TRAINING
+    (warning,) = graph(started).warnings
+    assert "new.jsonl.zst was added" in warning
+
+    retrain(started.load().results, MODEL)
+    with pytest.raises(UserError, match="cannot be listed"):
+        graph(started)
 
 
 def test_text_that_cannot_be_made_again_blocks_only_its_own_model(started):

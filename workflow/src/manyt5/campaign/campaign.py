@@ -27,12 +27,14 @@ class Language:
     row: Row
     settings: TextSettings
     location: str | None
+    # This is True once a training has fixed which of the files are read.
+    is_pinned: bool = False
 
     @cached_property
     def corpus(self) -> Corpus:
         if self.location is None:
             return Corpus(location="", root=Path(), files=[])
-        return find_corpus(self.location, self.settings.quality_bins)
+        return find_corpus(self.location, self.settings.quality_bins, self.is_pinned)
 
     def forget_corpus(self) -> None:
         """Has the corpus listed again, which is needed once a rule has made it."""
@@ -182,4 +184,5 @@ def _language(campaign: Campaign, row: Row, what_if: Mapping[str, Any]) -> Langu
         TextSettings, built_in, campaign.config.defaults, row.settings, what_if
     )
     root = campaign.config.corpus
-    return Language(row, settings, row.corpus or (root and str(Path(root) / row.language)))
+    location = row.corpus or (root and str(Path(root) / row.language))
+    return Language(row, settings, location, is_pinned=bool(readers))

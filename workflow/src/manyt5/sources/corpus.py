@@ -1,7 +1,6 @@
 """This module finds a language's files, and decides from their names what each one is for."""
 
 import glob
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -97,8 +96,12 @@ def without_endings(name: str) -> str:
     return str(path.with_suffix(""))
 
 
-def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
-    """Lists the corpus at a folder, file or glob. It has no files if nothing is there."""
+def find_corpus(location: str, quality_bins: Sequence[int], is_pinned: bool = False) -> Corpus:
+    """Lists the corpus at a folder, file or glob. It has no files if nothing is there.
+
+    A corpus is pinned once a training has fixed which of its files are read. A dead link or a
+    closed folder in it is then no error, and is listed as an empty file.
+    """
     path = Path(location).expanduser()
     try:
         is_literal = path.exists()
@@ -110,9 +113,9 @@ def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
         sizes = {
             file.relative_to(root).as_posix(): size
             for match in matches
-            for file in _files_under(match)
+            for file in _files_under(match, is_pinned)
             if file == path or not _NOT_TEXT.fullmatch(file.name)
-            if (size := _size_unless_gone(file)) is not None
+            if (size := _size_unless_gone(file, is_pinned)) is not None
         }
     except OSError as error:
         raise UserError(
@@ -131,24 +134,30 @@ def find_corpus(location: str, quality_bins: Sequence[int]) -> Corpus:
     return Corpus(location=location, root=root, files=files, doubtful_names=doubtful)
 
 
-def _size_unless_gone(file: Path) -> int | None:
+def _size_unless_gone(file: Path, is_pinned: bool) -> int | None:
     """A rule that is still making the corpus may just have renamed it. A dead link is an error."""
     try:
-        return file.stat().st_size
-    except FileNotFoundError:
-        if file.is_symlink():
+        return 0 if file.is_dir() else file.stat().st_size
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not file.is_symlink():
+            return None
+        if not is_pinned:
             raise
-        return None
+        return 0
 
 
-def _files_under(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
+def _files_under(path: Path, is_pinned: bool) -> Iterator[Path]:
+    try:
+        names = [entry.name for entry in path.iterdir()] if path.is_dir() else None
+    except PermissionError:
+        if not is_pinned:
+            raise
+        names = None
+    if names is None:
         yield path
         return
-    with os.scandir(path) as entries:
-        visible = [entry.name for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-    for name in visible:
-        yield from _files_under(path / name)
+    for name in (name for name in names if not name.startswith((".", "__MACOSX"))):
+        yield from _files_under(path / name, is_pinned)
 
 
 def _role(name: str, reading: Reading | None, quality_bins: Sequence[int]) -> Role:
