@@ -198,3 +198,15 @@ def test_one_language_s_unreadable_evaluation_file_stops_no_other_job(
     assert not stage_problems(now.with_forecasts().unfinished, now.campaign)
     # Minimal pairs are first read by the job that scores them, which then fails alone.
     assert [broken in problem for problem in now.problems] == [True] * broken.startswith("ner")
+
+
+def test_a_finished_fine_tune_s_unreadable_task_file_stops_no_other_job(campaign, monkeypatch):
+    monkeypatch.chdir(stored.unpack(campaign).folder)
+    ((name, finetune),) = campaign.load().finetunes.items()
+    (task,) = finetune.tasks.values()
+    with task.train[0].open("a") as file:
+        file.write('{"inp')
+    now = graph(campaign).with_forecasts()
+    assert f"train {stored.QUEUED}" in [stage.spec.title for stage in now.unfinished]
+    (problem,) = now.problems
+    assert problem.startswith(f"{name} has finished training, and since then train")

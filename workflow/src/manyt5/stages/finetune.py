@@ -63,7 +63,14 @@ class FinetuneStage(TuningStage[FinetuneSpec]):
         return self.campaign.started.get(self.spec.model)
 
     def count_examples(self) -> ExampleCounts:
-        return count_pairs(self.spec.tasks, self.spec.settings)
+        try:
+            return count_pairs(self.spec.tasks, self.spec.settings)
+        except UserError:
+            if not isinstance(record := self.started_record(), FinetuneRecord):
+                raise
+            # Its files have changed since it started, and that conflict stops only this model.
+            counts = {name: record.state.examples["train"].get(name, 1) for name in self.spec.tasks}
+            return ExampleCounts(counts, record.state.mean_lengths)
 
     def differences_from_a_new_start(self) -> Iterator[str]:
         record = self.started_record()
