@@ -16,8 +16,6 @@ defaults:
   # A sixth of HPLT's length, or less where that would read the text too often.
   train_tokens: 15B
   max_epochs: 16
-  # No run reads more text than this, so no more is kept on disk.
-  sample_characters: 100B
   # docs/recipes.md has the formula behind each `auto`, and the plan shows what it gives.
   sequences_per_step: auto
   nodes: auto
@@ -27,10 +25,8 @@ defaults:
   export: best
   validate_every_steps: 250
 
-# This recipe is unmeasured at full size. To measure it on three languages before you pay for the
-# rest, add these lines, and name the models as targets (docs/experiments.md).
-# variants:
-#   scratch: {of: [gla_Latn, nno_Latn, ces_Latn], init_from: none, train_tokens: 92B, max_epochs: 64}
+# This recipe's quality is unmeasured at full size. The README has the `variants` that measure it on
+# three languages before you pay for the rest.
 
 # Overrides any key of the profile's site.yaml, for example:
 # site:

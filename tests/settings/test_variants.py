@@ -81,7 +81,7 @@ def test_a_name_follows_from_its_value(campaign, key, value, word):
             "mix--v--sequences_per_device-3",
         ),
         (
-            {"of": "mix", "sweep": dict.fromkeys(["seed", "steps", "nodes"], [*range(1, 101)])},
+            {"of": "mix", "sweep": {key: [*range(1, 101)] for key in ("seed", "steps", "nodes")}},
             "1,000,000 combinations",
         ),
     ],
@@ -107,14 +107,14 @@ def test_too_many_models_are_refused_with_their_count(campaign):
     ],
 )
 def test_a_clash_of_names_is_refused(campaign, other):
-    with pytest.raises(UserError, match="(?i)two models are named 'mix--v'"):
+    with pytest.raises(UserError, match=r"(?i)two models are named 'mix--v'"):
         with_variants(campaign, v={"of": "mix"}).configure(top=other).load()
 
 
 def test_a_cycle_of_bases_is_named(campaign):
     campaign.table("language\tinit_from", "aa\tbb", "bb\tcc", "cc\tbb")
     with pytest.raises(
-        UserError, match="line 3.*bb needs cc, which needs bb; set `init_from: none`"
+        UserError, match=r"line 3.*bb needs cc, which needs bb; set `init_from: none`"
     ):
         campaign.load()
     with pytest.raises(UserError, match="aa needs aa; set `tokenizer: none`"):

@@ -64,8 +64,9 @@ def test_a_longer_variant_extends_the_store_and_the_started_model_reads_on(campa
     written_at = validation.stat().st_mtime_ns
 
     vary(campaign, fast={"epochs": 1})
-    assert campaign.stage("train", MODEL).pending_upstream == []
-    assert [s.spec.rule for s in campaign.stage("train", FAST).pending_upstream] == ["tokenize"]
+    with chdir(campaign.folder):
+        assert campaign.stage("train", MODEL).pending_upstream == []
+        assert [s.spec.rule for s in campaign.stage("train", FAST).pending_upstream] == ["tokenize"]
     # This is how the store looks while the job is appending to it.
     with (campaign.results / store / "train-0000.bin").open("ab") as file:
         file.write(bytes(100))
@@ -203,9 +204,8 @@ def test_snakemake_runs_variants_and_a_warm_start_from_a_model_of_the_campaign(c
     assert f"shares results/models/{MODEL}/tokenizer/spiece.model with its family" in output
     output = campaign.run()
 
-    assert job_counts(output, "adopt") == dict(
-        shard=1, tokenizer=1, tokenize=2, train=4, adopt=1, export=5
-    )
+    counts = {"shard": 1, "tokenizer": 1, "tokenize": 2, "train": 4, "adopt": 1, "export": 5}
+    assert job_counts(output, "adopt") == counts
     assert campaign.metrics(f"{MODEL}--warm")[1] < campaign.metrics(MODEL)[1] - 0.5
     statuses = json.loads(campaign.manyt5("status", "--json"))["models"]
     assert [each["state"] for each in statuses] == ["COMPLETED"] * 5

@@ -210,3 +210,37 @@ def test_a_finished_fine_tune_s_unreadable_task_file_stops_no_other_job(campaign
     assert f"train {stored.QUEUED}" in [stage.spec.title for stage in now.unfinished]
     (problem,) = now.problems
     assert problem.startswith(f"{name} has finished training, and since then train")
+
+
+@pytest.mark.parametrize("folder", ["train", "hf", "evaluation"])
+@pytest.mark.parametrize("content", ["", '{"format_version": 1, "identity": 5}'])
+def test_a_damaged_record_blocks_only_its_model(finished, folder, content):
+    others = {stage.spec.title for stage in graph(finished).unfinished}
+    if folder == "train":
+        remove(finished.model / "hf")
+    (finished.model / folder / "record.json").write_text(content)
+
+    now = graph(finished).with_forecasts()
+
+    assert {stage.spec.title for stage in now.unfinished} == others != set()
+    assert [f"{MODEL}/{folder}/record.json is damaged" in each for each in now.problems] == [True]
+    assert all_statuses(now, Activity())
+
+
+def test_an_export_s_damaged_record_is_made_again_as_the_message_says(finished):
+    weights = (finished.model / "hf/model.safetensors").read_bytes()
+    (finished.model / "hf/record.json").write_text("")
+    assert "delete this one file" in run(finished)[1][0]
+    remove(finished.model / "hf/record.json")
+    assert run(finished) == ([], [])
+    assert (finished.model / "hf/model.safetensors").read_bytes() == weights
+
+
+def test_a_started_language_whose_text_is_wholly_gone_blocks_only_itself(campaign):
+    campaign.languages("aa", "bb").run_stages().start_training("aa")
+    for folder in ("corpus/aa", "results/text/aa", "results/models/aa/tokens"):
+        remove(campaign.folder / folder)
+    now = graph(campaign)
+    assert "no corpus for aa" in now.problems[0]
+    assert {stage.spec.label for stage in now.unfinished} == {"bb"}
+    assert stage_problems(now.unfinished, now.campaign) == []

@@ -54,15 +54,20 @@ def test_auto_is_as_planned_and_stays_so_and_dropout_resumes_exactly(campaign, m
 
 
 def test_the_best_step_is_exported_and_the_choice_may_change(campaign):
-    settings = {"steps": 150, "validate_every_steps": 10, "learning_rate": 0.1}
+    settings = {
+        "steps": 20,
+        "validate_every_steps": 1,
+        "learning_rate": 0.5,
+        "schedule": "constant",
+    }
     campaign.languages(MODEL, documents=3).configure(**settings, export="best").train(MODEL)
     losses = campaign.metrics(MODEL, "validation_loss")
     best = min(losses, key=losses.get)
-    assert campaign.manifest(f"models/{MODEL}/hf")["step"] == best < 150
+    assert campaign.manifest(f"models/{MODEL}/hf")["step"] == best < 20
     scored = campaign.spec("evaluate", MODEL).identity
 
     assert campaign.configure(export="last").pending() == [f"export {MODEL}"]
-    assert campaign.run_stages("export").manifest(f"models/{MODEL}/hf")["step"] == 150
+    assert campaign.run_stages("export").manifest(f"models/{MODEL}/hf")["step"] == 20
     assert (campaign.results / f"retired/{MODEL}-hf-step-{best}/model.safetensors").exists()
     assert campaign.spec("evaluate", MODEL).identity != scored
 

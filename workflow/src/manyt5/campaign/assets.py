@@ -27,6 +27,12 @@ def workflow_file() -> str:
     return str(assets_root() / "workflow" / "Snakefile")
 
 
+def has_own_rules() -> bool:
+    """Tells whether the user has changed the Snakefile of the campaign in the current folder."""
+    own = Path("Snakefile")
+    return own.is_file() and own.read_bytes() != (assets_root() / "Snakefile").read_bytes()
+
+
 def create_campaign(folder: Path, preset: str = "hplt") -> None:
     if (preset := preset.lower()) not in PRESETS:
         raise UserError(f"there is no preset {preset!r}; {suggestion(preset, PRESETS)}")

@@ -13,7 +13,7 @@ from manyt5.campaign.models import Model, ModelBuilder
 from manyt5.files.errors import Problems, UserError, suggestion
 from manyt5.files.yaml_files import Source
 from manyt5.results.paths import Results
-from manyt5.results.trainings import TrainingRecord, started_trainings
+from manyt5.results.trainings import TrainingRecord, readable_trainings
 from manyt5.settings.config import CONFIG_FILE, Config, read_config
 from manyt5.settings.finetuning import TuningSettings
 from manyt5.settings.table import TABLE_FILE, Row, read_table
@@ -129,7 +129,7 @@ def load_campaign(
         raise problems.as_error()
 
     results = Results(config.results)
-    started = dict(started_trainings(results))
+    started = dict(readable_trainings(results))
     campaign = Campaign(profile, config, find_hardware(config.site), results, started)
     campaign.warnings.extend(warnings)
     what_if = what_if or {}

@@ -19,6 +19,10 @@ class UserError(Exception):
         return "\n- ".join([f"{len(self.problems)} problems:", *self.problems])
 
 
+class DamagedFileError(UserError):
+    """A file that manyt5 wrote is no longer as it was written."""
+
+
 class Problems:
     """This class collects problems, so that the user sees them all at once."""
 

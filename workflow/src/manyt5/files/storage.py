@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 from typing import IO, Any
 
-from manyt5.files.errors import UserError
+from manyt5.files.errors import DamagedFileError, UserError
 
 FORMAT_VERSION = 1
 
@@ -48,7 +48,7 @@ def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any]
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, AttributeError, TypeError) as error:
-        raise UserError(
+        raise DamagedFileError(
             f"{path} is damaged ({error!r}); restore it, or move its folder aside to start afresh"
         ) from error
     if is_newer:

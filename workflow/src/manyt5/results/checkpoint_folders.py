@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from manyt5.files.errors import UserError
+from manyt5.files.errors import DamagedFileError
 from manyt5.files.storage import read_json
 from manyt5.results.paths import CHECKPOINTS, MANIFEST
 
@@ -33,9 +33,7 @@ class CheckpointFolders:
         """Gives the checkpoint's manifest, or None if it is missing or damaged."""
         try:
             return read_json(self.folder(step) / MANIFEST)
-        except UserError as error:
-            if error.__cause__ is None:
-                raise  # It is whole, but a later release wrote it.
+        except DamagedFileError:
             return None
 
     def validation_losses(self) -> dict[int, float]:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -15,7 +16,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_jsonable_python
 
-from manyt5.files.errors import UserError
+from manyt5.files.errors import DamagedFileError, UserError
 from manyt5.files.storage import read_json, write_json
 from manyt5.results.paths import MANIFEST, RECORD
 
@@ -40,7 +41,7 @@ class Stored(BaseModel):
             return cls.model_validate(content)
         except ValidationError as error:
             finding = error.errors()[0]
-            raise UserError(
+            raise DamagedFileError(
                 f"{path} is damaged ({'.'.join(map(str, finding['loc']))}: {finding['msg']}); "
                 "restore it, or move its folder aside to start afresh"
             ) from None
@@ -105,6 +106,13 @@ class Record(Stored):
     def read(cls, folder: Path) -> Self | None:
         content = read_json(folder / RECORD)
         return None if content is None else cls.parse(_unversioned(content), folder / RECORD)
+
+    @classmethod
+    def read_if_whole(cls, folder: Path) -> Self | None:
+        """Takes a damaged record for a missing one. Its stage reports the damage, and no other."""
+        with suppress(DamagedFileError):
+            return cls.read(folder)
+        return None
 
     @property
     def settled(self) -> Stored:

@@ -1,11 +1,13 @@
 """A training's record holds what was fixed at its first start, and how it ended."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from manyt5.files.errors import DamagedFileError
 from manyt5.files.values import Strict
 from manyt5.recipe.layout import Layout
 from manyt5.results.paths import RECORD, Results
@@ -171,6 +173,14 @@ def started_trainings(results: Results) -> Iterator[tuple[str, TrainingRecord]]:
     for folder in sorted(results.models.glob("*")):
         if record := started_training(results, folder.name):
             yield folder.name, record
+
+
+def readable_trainings(results: Results) -> Iterator[tuple[str, TrainingRecord]]:
+    """Yields the started trainings but those with a damaged record, which block only themselves."""
+    for folder in sorted(results.models.glob("*")):
+        with suppress(DamagedFileError):
+            if record := started_training(results, folder.name):
+                yield folder.name, record
 
 
 def _typed(record: Record, folder: Path) -> TrainingRecord:

@@ -86,7 +86,7 @@ class EvaluateStage(Stage[EvaluateSpec, Manifest]):
             upstream += [stage for each in found.values() for stage in each.upstream]
         identity["no_data"] = no_data
         is_missing = bool(graph.missing_evaluation_files)
-        earlier = Record.read(campaign.results.evaluation(model)) if is_missing else None
+        earlier = Record.read_if_whole(campaign.results.evaluation(model)) if is_missing else None
         if earlier and earlier.manifest and earlier.identity["model"] == source.identity:
             # The files may go once they have been scored.
             identity = earlier.identity

@@ -133,6 +133,13 @@ class ExportStage(Stage[ExportSpec, ExportManifest]):
         identity = {"base": self.spec.model, "base_training": self.spec.identity["training"]}
         return ModelSource(self.spec.folder, [self], identity)
 
+    def damage(self) -> str | None:
+        """The usual advice would move the weights away."""
+        return super().damage() and (
+            f"{self.spec.folder / RECORD} is damaged; restore it, or delete this one file, which "
+            "the next run makes again around the weights"
+        )
+
     def needs(self) -> Needs:
         """Estimates the job's needs from the model's size.
 

@@ -91,7 +91,7 @@ class Families:
         if relatives == [root]:
             self._holders[root], self._readers[root] = root, [root]
             return
-        records = {name: Record.read(self._results.tokenizer(name)) for name in relatives}
+        records = {name: Record.read_if_whole(self._results.tokenizer(name)) for name in relatives}
         on_disk = {name: fingerprint(record.identity) for name, record in records.items() if record}
         used = {name: started[name].holder(name) for name in relatives if name in started}
         claims = {
@@ -126,7 +126,7 @@ class Families:
         if model in self._campaign.started or any(path.exists() for path in own):
             return False
         retired = self._results.retired.glob(f"{model}-{'[0-9]' * 8}-*/train/{RECORD}")
-        records = (Record.read(path.parent) for path in retired)
+        records = (Record.read_if_whole(path.parent) for path in retired)
         return all(r and r.identity != self._identities.training(model) for r in records)
 
     def _find_giver(self, model: str, relatives: list[str]) -> Giver | None:

@@ -78,7 +78,7 @@ class Graph:
         if not (baseline := self.campaign.config.baselines.get(model)):
             return self.get(ExportStage, model).source
         if model not in self._baselines:
-            used_before = Record.read(self.campaign.results.evaluation(model))
+            used_before = Record.read_if_whole(self.campaign.results.evaluation(model))
             self._baselines[model] = outside_model(self, baseline.base, used_before)
         return self._baselines[model]
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import ConfigDict
 
+from manyt5.campaign.assets import has_own_rules
 from manyt5.campaign.identity_values import identity_values
 from manyt5.files.errors import Problems
 from manyt5.forecast.resources import Needs, cores_for, most_cores
@@ -157,6 +158,11 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
     def lost_work(self) -> str | None:
         """Says so if the text that a training began with can no longer be made again."""
         is_pinned = self.spec.language in self.campaign.trained_languages
+        if is_pinned and not self.spec.corpus.files and not has_own_rules():
+            return (
+                f"there is no corpus for {self.spec.language} at {self.spec.corpus.location}, and "
+                "its shards are gone too; restore either"
+            )
         if is_pinned and self.spec.corpus.files and (fault := _corpus_fault(self.spec)):
             return f"the corpus of {self.spec.language} at {self.spec.corpus.location} {fault}"
         return None
@@ -222,7 +228,7 @@ def text_identity(campaign: Campaign, language: Language) -> Identity:
         is_in_use = name in campaign.models or not training.manifest
         if text.get("corpus") and (is_in_use or files.items() <= text["corpus"].items()):
             files, validation = text["corpus"], _validation_files(text)
-    if not files and (record := Record.read(campaign.results.text(code))):
+    if not files and (record := Record.read_if_whole(campaign.results.text(code))):
         files, validation = record.identity.get("corpus", {}), _validation_files(record.identity)
     settings = identity_values(language.settings, without={"max_malformed_share"}, drops_unset=True)
     identity = {**settings, "seed": campaign.config.seed, "corpus": files}

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar, cast
 
+from manyt5.files.errors import DamagedFileError
 from manyt5.forecast.resources import Needs, Resources, cpu_resources
 from manyt5.results.paths import MANIFEST
 from manyt5.results.records import Identity, Manifest, Record
@@ -110,11 +112,25 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
     @cached_property
     def manifest(self) -> _Manifest | None:
         """Gives the stage's manifest, or None until the stage has finished."""
-        return cast("_Manifest | None", self.spec.finished_manifest())
+        with suppress(DamagedFileError):
+            return cast("_Manifest | None", self.spec.finished_manifest())
+        return None
+
+    def damage(self) -> str | None:
+        """Says so if the stage's record cannot be read. Its job would not know what it may undo."""
+        try:
+            if record := Record.read(self.spec.folder):
+                self.check_record(record)
+        except DamagedFileError as error:
+            return str(error)
+        return None
+
+    def check_record(self, record: Record) -> None:
+        record.manifest_as(self.spec.manifest_type, self.spec.folder)
 
     def recorded_manifest(self) -> _Manifest | None:
         """Gives the manifest also if the result's files are gone, since its facts still hold."""
-        record = Record.read(self.spec.folder)
+        record = None if self.damage() else Record.read(self.spec.folder)
         if not record or record.identity != self.spec.identity:
             return None
         return cast(

@@ -102,6 +102,9 @@ class TrainingStage(Stage[_Spec, _Manifest]):
     def steps_saved(self) -> int:
         return max(CheckpointFolders(self.spec.folder).steps(), default=0)
 
+    def check_record(self, record: Record) -> None:
+        read_training(self.spec.folder)
+
     def lost_work(self) -> str | None:
         model, folder = self.spec.model, self.spec.folder
         if (divergence := read_divergence(folder)) and divergence.would_repeat(self.spec.settings):

@@ -47,7 +47,7 @@ class TuningStage(TrainingStage[_Spec, FinetuneManifest]):
         """Reads the training files for the plan, as long as the job has not tokenized them."""
 
     def started_record(self) -> TrainingRecord | None:
-        return read_training(self.spec.folder)
+        return None if self.damage() else read_training(self.spec.folder)
 
     def make_forecast(self) -> FinetuneForecast:
         spec, record, start = self.spec, self.started_record(), None

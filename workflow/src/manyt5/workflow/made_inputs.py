@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from manyt5.campaign.assets import assets_root
+from manyt5.campaign.assets import has_own_rules
 from manyt5.campaign.campaign import Campaign
 from manyt5.files.errors import UserError
 from manyt5.stages.graph import Graph
@@ -84,8 +84,7 @@ def without_made_input(
     stages: Sequence[AnyStage], campaign: Campaign, config_files: Sequence[Path]
 ) -> list[AnyStage]:
     """Gives the stages that a command can check now. Only Snakemake knows the user's rules."""
-    shipped, own = assets_root() / "Snakefile", Path("Snakefile")
-    if not own.is_file() or own.read_bytes() == shipped.read_bytes() or not input_problems(stages):
+    if not has_own_rules() or not input_problems(stages):
         return list(stages)
     command = [
         sys.executable,
@@ -99,6 +98,6 @@ def without_made_input(
     environment = os.environ | {QUESTION_VARIABLE: "yes"}
     asked = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if _ANSWER not in asked.stdout:
-        raise UserError(f"Snakemake cannot read {own}; it says: {asked.stderr.strip()}")
+        raise UserError(f"Snakemake cannot read the Snakefile; it says: {asked.stderr.strip()}")
     titles = json.loads(asked.stdout.partition(_ANSWER)[2].splitlines()[0])
     return without_those_after({s for s in stages if s.spec.title in titles}, stages)
