@@ -1,4 +1,4 @@
-"""Times the login node's commands on the shipped campaign."""
+"""Times the login node's commands on the presets with the fewest and the most models."""
 
 import sys
 import tempfile
@@ -18,11 +18,11 @@ COMMANDS = {
     "snakemake --dag": ["snakemake", "--dag", "dot"],
 }
 
-with tempfile.TemporaryDirectory() as folder, chdir(folder):
-    create_campaign(Path())
-    for name, command in COMMANDS.items():
-        runs = [
-            measure([sys.executable, "-m", *command, "--profile=profiles/lumi"]) for _ in range(3)
-        ]
-        wall, cpu = median(r.wall_seconds for r in runs), median(r.cpu_seconds for r in runs)
-        print(f"| `{name}` | {wall:.1f} | {cpu:.1f} |")
+for preset in ("hplt", "warm"):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        create_campaign(Path(), preset)
+        for name, command in COMMANDS.items():
+            line = [sys.executable, "-m", *command, "--profile=profiles/lumi"]
+            runs = [measure(line) for _ in range(3)]
+            wall, cpu = median(r.wall_seconds for r in runs), median(r.cpu_seconds for r in runs)
+            print(f"| `{preset}` | `{name}` | {wall:.1f} | {cpu:.1f} |")

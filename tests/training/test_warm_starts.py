@@ -57,7 +57,9 @@ def save_base(folder, is_mt5):
     else:
         stock = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes))
     stock.config.save_pretrained(folder)
-    torch.save(stock.state_dict(), folder / "pytorch_model.bin")
+    torch.save(
+        stock.state_dict(), folder / "pytorch_model.bin", _use_new_zipfile_serialization=is_mt5
+    )
     return stock, sentencepiece.SentencePieceProcessor(model_proto=tokenizer)
 
 

@@ -10,8 +10,8 @@ _EPOCHS_WITHOUT_DROPOUT = 4
 _DROPOUT_PER_DOUBLING = 0.025
 _MOST_DROPOUT = 0.1
 
-_MEMORY_EPOCHS = 4
-_LEAST_MEMORY_STEPS = 100
+_MEMORY_EPOCHS = 2
+_LEAST_MEMORY_STEPS = 50
 
 # Bergsma et al. (2025) find 0.0306 x D^0.383 sequences of 2,048 tokens best for a run of D tokens.
 _BATCH_TOKENS_FACTOR = 0.0306 * 2_048
@@ -24,7 +24,7 @@ _MOST_TIME_LIMITS = 3
 
 def dropout(epochs: float) -> float:
     """Gives no dropout for a few epochs, and more with each doubling of them."""
-    doublings = math.log2(max(1, epochs / _EPOCHS_WITHOUT_DROPOUT))
+    doublings = round(math.log2(max(1, epochs / _EPOCHS_WITHOUT_DROPOUT)))
     return round(min(_MOST_DROPOUT, _DROPOUT_PER_DOUBLING * doublings), 3)
 
 

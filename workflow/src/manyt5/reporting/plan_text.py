@@ -58,8 +58,8 @@ def notes(plan: Mapping[str, Any]) -> Iterator[str]:
             f"{amount_text(plan['ner']['billed_gpu_hours'])} more billed GPU-hours."
         )
     if adopting := [model for model in plan["models"] if model.get("same_training_as")]:
-        first, more = adopting[0], len(adopting) - 1
-        others = f"; so do {more:,} more models" if more else ""
+        first, count = adopting[0], len(adopting)
+        others = f" (one of {count:,} such models)" if count > 1 else ""
         yield (
             f"{first['name']} takes over the equal training of "
             f"{first['same_training_as']}, at no cost{others}."

@@ -1,5 +1,6 @@
 """This module reads the weights of a T5 in Hugging Face's format, one tensor at a time."""
 
+import zipfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -34,11 +35,7 @@ def first_weights(folder: Path, new_tokenizer: bytes | None) -> WeightSource:
     """Gives a base's weights, with a row for each piece of the new tokenizer if there is one."""
     if new_tokenizer is None:
         return saved_weights(folder)
-    saved, readers, base = (
-        saved_weights(folder),
-        _readers(folder),
-        Pretrained(str(folder.absolute())),
-    )
+    readers, base = _readers(folder), Pretrained(str(folder.absolute()))
     spelling = spell_pieces(new_tokenizer, tokenizer_file(base))
     if spelling.base_pieces > (base_rows := base.config().get("vocab_size", 0)):
         raise UserError(
@@ -48,7 +45,7 @@ def first_weights(folder: Path, new_tokenizer: bytes | None) -> WeightSource:
 
     def weight(name: str, size: torch.Size) -> Tensor:
         if name not in ("shared.weight", "lm_head.weight"):
-            return saved(name, size)
+            return _mapped(folder, readers, name, size).to(torch.float32, copy=True)
         table = _mapped(folder, readers, name, torch.Size([base_rows, size[1]]))
         return carried_rows(table, spelling, size[0], is_input=name == "shared.weight")
 
@@ -90,7 +87,8 @@ def _readers(folder: Path) -> dict[str, Callable[[], Tensor]]:
     for file in files:
         try:
             if file.suffix == ".bin":
-                mapped = torch.load(file, "cpu", weights_only=True, mmap=True)
+                # PyTorch before 1.6 wrote a format that has to be read whole.
+                mapped = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
                 readers |= {name: partial(mapped.__getitem__, name) for name in mapped}
             else:
                 opened = safetensors.safe_open(file, "pt")

@@ -139,11 +139,17 @@ def check_model_name(name: str, known: Iterable[str], what: str) -> None:
         raise UserError(f"there is no {what} named {name!r}; {suggestion(name, names)}")
 
 
-def cancel_outdated(jobs: Iterable[KnownJob], specs: Iterable[Spec]) -> None:
-    """Cancels waiting jobs whose settings have changed, before they can start on the old ones."""
+def cancel_outdated(
+    jobs: Iterable[KnownJob], specs: Iterable[Spec], needless: Iterable[Spec] = ()
+) -> None:
+    """Cancels waiting jobs whose settings have changed, before they can start on the old ones.
+
+    So it does with the jobs of `needless`, whose work another job is going to do.
+    """
     wanted: dict[tuple[str, str], str] = {
         (spec.rule, spec.label): spec.fingerprint for spec in specs
     }
+    wanted |= {(spec.rule, spec.label): "no job" for spec in needless}
     outdated = [
         job
         for job in jobs
