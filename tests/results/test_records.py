@@ -37,4 +37,4 @@ def test_a_record_that_lacks_a_key_is_named(campaign):
     del content["settled"]["run"]
     path.write_text(json.dumps(content))
     with pytest.raises(UserError, match=r"train/record\.json is damaged \(settled\.run: .*restore"):
-        campaign.load()
+        read_training(path.parent)

@@ -153,7 +153,7 @@ def test_every_setting_takes_the_spellings_that_manyt5_takes(is_accepted, value)
         "defaults: {steps: 1.5}",
         "defaults: {steps: yes}",
         "defaults: {steps: 15%}",
-        "defaults: {nodes: auto}",
+        "defaults: {input_length: auto}",
         "defaults: {nodes: null}",
         "defaults: {input_length: 7}",
         "defaults: {zero_stage: 4}",

@@ -101,7 +101,7 @@ def test_a_variant_gives_the_clean_result(read, variant):
         ("language\twarmup\na", "unknown column 'warmup'; did you mean 'warmup_steps'"),
         ("language\tSteps (total)\na", "unknown column .*; did you mean 'steps'"),
         ("language\tLR\na", "unknown column 'LR'; did you mean 'learning_rate'"),
-        ("language\tseed\na", "unknown column 'seed'; it belongs in config/config.yaml"),
+        ("language\tresults\na", "unknown column 'results'; it belongs in config/config.yaml"),
         ("language\naa\nTotal", "line 3: .*a row of sums"),
         ("language\tname\na\tå".encode("latin-1"), "line 2: not utf-8; save it as UTF-8"),
         (b"PK\x03\x04", "spreadsheet's own format"),

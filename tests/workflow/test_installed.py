@@ -15,7 +15,7 @@ from support.campaigns import Process
 
 CHECKOUT = Path(__file__).parents[2]
 PARTS = ["pyproject.toml", "README.md", ".gitignore", "Snakefile", "languages.tsv"]
-PARTS += ["config", "envs", "profiles", "workflow"]
+PARTS += ["config", "envs", "presets", "profiles", "workflow"]
 
 
 def call(*command, cwd=None):

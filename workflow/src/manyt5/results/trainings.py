@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from manyt5.files.errors import DamagedFileError
 from manyt5.files.values import Strict
@@ -30,6 +30,11 @@ class Run(Strict):
     # These two are None for a fine-tune, and for a run that the first release started.
     dropout: float | None = None
     weight_decay: float | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unset(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A record of the first release is thus written back as it was read."""
+        return {key: value for key, value in serialize(self).items() if value is not None}
 
     def extended_to(self, steps: int | None, steps_saved: int) -> "Run":
         """Gives the run with its last step moved to `steps`, if that extends it.
