@@ -5,10 +5,12 @@ Every figure is for whole processes, start-up included. Run it on an idle machin
 
 import argparse
 import json
+import re
 import shutil
 import sys
 import tempfile
 from contextlib import chdir
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from manyt5.export.hf_tokenizer import tokenizer_files
 from manyt5.stages.graph import Graph
 
 PEERS = Path(__file__).resolve().with_name("peers.py")
+TEST_SENTENCES = 3_000
 
 
 class Bench:
@@ -37,8 +40,12 @@ class Bench:
         (folder / "languages.tsv").write_text("language\nx\n")
         self.configure(**defaults)
 
-    def configure(self, **defaults: Any) -> None:
-        config = {"corpus": "corpus", "defaults": {"epochs": 1, **defaults}}
+    def configure(self, evaluation: dict[str, str] | None = None, **defaults: Any) -> None:
+        config = {
+            "corpus": "corpus",
+            "defaults": {"epochs": 1, **defaults},
+            "evaluation": evaluation,
+        }
         (self.folder / "config/config.yaml").write_text(json.dumps(config))
 
     def run(self, rule: str, cores: int) -> Usage:
@@ -109,6 +116,29 @@ def scanning(work: Path, corpus: Path, repeat: int) -> None:
     show("Scanning past text, against bare zstd", f"{ours / bare:.2f} times ({ours:.1f} s)")
 
 
+def decontamination(work: Path, corpus: Path, repeat: int) -> None:
+    """The test sentences come from the corpus's last documents, so that they resemble the rest."""
+    bench = Bench(work / "clean", corpus, repeat)
+    plain = min(bench.run("shard", cores=1).cpu_seconds for _ in range(3))
+    text_mb = bench.text_mb()
+    with zstandard.open(sorted(bench.corpus.iterdir())[-1], "rb") as file:
+        documents = [json.loads(line)["text"] for line in file.read().splitlines()]
+    sentences = (
+        s for text in reversed(documents) for s in re.findall("[^.。\n]{20,200}[.。]", text)
+    )
+    chosen = list(islice(sentences, TEST_SENTENCES))
+    (bench.folder / "texts").mkdir()
+    (bench.folder / "texts/x.txt").write_text("\n".join(chosen))
+    bench.configure({"texts": "texts"}, decontaminate=True)
+    clean = min(bench.run("shard", cores=1).cpu_seconds for _ in range(3))
+    counts = json.loads((bench.folder / "results/text/x/manifest.json").read_text())
+    share = counts["documents_contaminated"] / counts["documents_read"]
+    show(
+        f"Sharding {text_mb:,.0f} MB against {len(chosen):,} test sentences",
+        f"{clean / plain:.2f} times ({clean:.1f} and {plain:.1f} CPU s); {share:.1%} left out",
+    )
+
+
 def tokenizer(work: Path, corpus: Path) -> None:
     bench = Bench(work / "tokenizer", corpus, repeat=1)
     bench.run("shard", cores=1)
@@ -125,12 +155,14 @@ if __name__ == "__main__":
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--repeat", type=int, default=10, help="scanning takes 30 times as many")
     parser.add_argument("--datatrove-python", help="a Python with datatrove and tokenizers")
-    parser.add_argument("--only", choices=["stages", "scanning", "tokenizer"])
+    parser.add_argument("--only", choices=["stages", "scanning", "decontamination", "tokenizer"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if arguments.only in (None, "stages"):
             stages(Path(name), arguments.corpus, arguments.repeat, arguments.datatrove_python)
         if arguments.only in (None, "scanning"):
             scanning(Path(name), arguments.corpus, 30 * arguments.repeat)
+        if arguments.only in (None, "decontamination"):
+            decontamination(Path(name), arguments.corpus, 3 * arguments.repeat)
         if arguments.only in (None, "tokenizer"):
             tokenizer(Path(name), arguments.corpus)

@@ -34,6 +34,13 @@ mixtures:
     sampling: {unimax_epochs: 4}
     nodes: 32
 
+# `manyt5 scores --against mt5-base` compares each model with this one.
+baselines:
+  mt5-base: google/mt5-base
+# docs/evaluation.md has the commands that download these. Name them before the first run, with
+# `decontaminate: yes` under `defaults`, to keep their test sentences out of the training text.
+# evaluation: {sib200: data/sib200, multiblimp: data/multiblimp, seeds: 3}
+
 # Overrides any key of the profile's site.yaml, for example:
 # site:
 #   account: project_465000000

@@ -32,6 +32,9 @@ class Contract:
     # Gives another file in place of `proof` once that has lapsed. A job finds the one that counted
     # at its submission in $JOB_PROOF_FILE.
     current_proof: Callable[[Path], Path] = lambda proof: proof
+    # The job is held back until `is_ready`, which the job with the folder `waits_on` brings about.
+    is_ready: Callable[[], bool] = lambda: True
+    waits_on: Path | None = None
     sbatch_options: Mapping[str, str | bool] = field(default_factory=dict)
     srun_options: Sequence[str] = ()
 

@@ -82,6 +82,10 @@ class Scheduler:
         if objection := job.contract.objection():
             job.fail(objection)
             return False
+        if not job.contract.is_ready():
+            others = (o for o in jobs if o.contract.folder == job.contract.waits_on)
+            job.wait_on(next((other for other in others if not other.has_ended), None))
+            return False
         proof = job.proof
         if proof is None or proof.exists():
             return True

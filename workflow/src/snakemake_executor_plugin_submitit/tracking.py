@@ -36,6 +36,7 @@ class TrackedJob:
         self._say, self._grace_seconds = say, grace_seconds
         self._was_seen = False
         self._taken_on_at = time.time()
+        self._last_waited_at = time.monotonic()
         self._left_queue_at: float | None = None
         self._fruitless_submissions = 0
         self._progress = task.read_progress(contract.progress_file)
@@ -69,6 +70,14 @@ class TrackedJob:
 
     def fail(self, how: str) -> None:
         self.failure = self.contract.explain_failure(how)
+
+    def wait_on(self, other: "TrackedJob | None") -> None:
+        """Waits for what another job is making, and fails if there is no longer such a job."""
+        if other:
+            self._last_waited_at = time.monotonic()
+            self.note(f"waiting for {other.title} to get that far")
+        elif time.monotonic() - self._last_waited_at > self._grace_seconds:
+            self.fail("the job that it waits for has ended or not begun, and did not get that far")
 
     def see_in_queue(self, queued: slurm.QueuedJob) -> None:
         self._left_queue_at = None

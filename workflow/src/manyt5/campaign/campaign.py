@@ -6,7 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from manyt5.campaign.finetunes import Finetune, read_finetune
+from manyt5.campaign.finetune_lists import finetunes_of
+from manyt5.campaign.finetunes import Finetune
 from manyt5.campaign.hardware import Hardware, find_hardware
 from manyt5.campaign.model_requests import ModelRequest, model_requests
 from manyt5.campaign.models import Model, ModelBuilder
@@ -53,6 +54,8 @@ class Campaign:
     models: dict[str, Model] = field(default_factory=dict)
     finetunes: dict[str, Finetune] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # `forecast.finetuning.base_config` keeps its answers here, since it may have to ask the Hub.
+    base_configs: dict[str, tuple[Mapping[str, Any], list[str]]] = field(default_factory=dict)
 
     @property
     def site_name(self) -> str:
@@ -101,16 +104,15 @@ class Campaign:
         recorded = started.state.run.steps if started and started.state.run.earlier_ends else 0
         return max(asked or 0, recorded) if started and started.manifest else asked or recorded
 
-    def built_in_defaults(self, model: str) -> dict[str, Any]:
+    def built_in_defaults(self, model: str, is_finetune: bool = False) -> dict[str, Any]:
         """Gives the built-in defaults that apply to a model.
 
         A started training keeps the defaults of its first start, whatever an upgrade brings.
         """
         if model in self.started:
             return dict(self.started[model].state.built_in_defaults)
-        return (TuningSettings() if model in self.config.finetunes else Defaults()).model_dump(
-            mode="json"
-        )
+        kind = TuningSettings if is_finetune or model in self.finetunes else Defaults
+        return kind().model_dump(mode="json")
 
 
 def load_campaign(
@@ -142,10 +144,9 @@ def load_campaign(
     requests = model_requests(rows, config, problems, campaign.warnings)
     builder = ModelBuilder(campaign.hardware, started, layers_of)
     campaign.models.update(builder.build(requests, problems))
-    for name, own in config.finetunes.items():
-        with problems.collecting(place := f"{CONFIG_FILE} (finetune {name})"):
-            built_in = campaign.built_in_defaults(name)
-            campaign.finetunes[name] = read_finetune(place, campaign.hardware, built_in, own)
+    for entry in config.finetunes:
+        with problems.collecting(place := f"{CONFIG_FILE} (finetune {entry})"):
+            campaign.finetunes.update(finetunes_of(campaign, entry, place))
     _check_names(campaign, problems)
     problems.raise_if_any()
     if not rows and not config.finetunes:
@@ -165,7 +166,7 @@ def _check_names(campaign: Campaign, problems: Problems) -> None:
     """
     config = campaign.config
     taken = {name.lower() for name in [*campaign.languages, *config.mixtures, *campaign.models]}
-    for name in [*config.finetunes, *config.baselines]:
+    for name in [*dict.fromkeys([*config.finetunes, *campaign.finetunes]), *config.baselines]:
         if name.lower() in taken:
             problems.add(f"{CONFIG_FILE}: two models are named {name!r}; rename one of them")
         taken.add(name.lower())

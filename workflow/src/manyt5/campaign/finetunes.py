@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from manyt5.campaign.deepspeed_settings import merge_with_deepspeed
@@ -16,7 +17,9 @@ from manyt5.settings.training import merge_settings
 from manyt5.sources.architectures import similar_shape
 from manyt5.sources.tasks import Task, find_files
 
-_ONLY_TASK = "task"
+ONLY_TASK = "task"
+LANGUAGE = "{language}"
+SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Finetune:
     settings: TuningSettings
     deepspeed_extras: dict[str, Any]
     tasks: dict[str, Task]
+    # The test splits are kept apart from the tasks, since they may change under a started training.
+    test_files: dict[str, list[Path]] = field(default_factory=dict)
+    # This is its key under `finetunes`, and what `{language}` stands for in its paths.
+    entry: str = ""
+    language: str = ""
 
 
 def tuning_settings(
@@ -41,25 +49,35 @@ def tuning_settings(
 
 
 def read_finetune(
-    place: str, hardware: Hardware, built_in: Mapping[str, Any], own: Mapping[str, Any]
+    place: str,
+    hardware: Hardware,
+    built_in: Mapping[str, Any],
+    own: Mapping[str, Any],
+    language: str = "",
 ) -> Finetune:
+    """Reads a fine-tune that has one base. `language` fills in `{language}` in its paths."""
     whole = merge_settings(FinetuneSettings, own)
-    if not whole.base:
+    if not whole.base or not isinstance(whole.base, str):
         raise UserError("it has no `base`; name a model of this campaign, a folder or a Hub name")
-    if whole.tasks and (whole.train or whole.validation):
+    if whole.tasks and (whole.train or whole.validation or whole.test):
         raise UserError("`tasks` and `train` are alternatives; move the files under `tasks`")
     shared = whole.model_dump(include=set(Task.model_fields))
     listed = {name: task.model_dump(exclude_unset=True) for name, task in whole.tasks.items()}
-    tasks = {}
-    for name, given in (listed or {_ONLY_TASK: {}}).items():
+    tasks, test_files = {}, dict[str, list[Path]]()
+    for name, given in (listed or {ONLY_TASK: {}}).items():
         fields: dict[str, Any] = shared | given
         if "input_field" in given:
             fields["template"] = given.get("template")
         if not fields["train"]:
             raise UserError(f"{name if listed else 'it'} has no `train`; name a file of examples")
-        files = {split: find_files(fields[split]) for split in ("train", "validation")}
-        tasks[name] = Task.model_validate(fields | files)
-    return Finetune(place, whole.base, *tuning_settings(hardware, built_in, own), tasks)
+        files = {
+            split: find_files(path.replace(LANGUAGE, language) for path in fields[split])
+            for split in SPLITS
+        }
+        tasks[name] = Task.model_validate(fields | files | {"test": []})
+        test_files |= {name: files["test"]} if files["test"] else {}
+    settings, extras = tuning_settings(hardware, built_in, own)
+    return Finetune(place, whole.base, settings, extras, tasks, test_files, language=language)
 
 
 def finetune_run(

@@ -19,6 +19,7 @@ from manyt5.files.progress import tolerate_any_locale
 from manyt5.files.sharing import inherit_group_access, permission_advice
 from manyt5.results.paths import Results
 from manyt5.settings.config import read_config
+from manyt5.settings.finetuning import MOST_BEAMS
 from manyt5.settings.profiles import find_profile
 from manyt5.stages.graph import Graph
 from snakemake_executor_plugin_submitit.slurm import NoAnswerError
@@ -39,6 +40,7 @@ ConfigFiles = Annotated[
     typer.Option("--configfile", help="Overrides config/config.yaml, as it does for snakemake."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsTsv = Annotated[bool, typer.Option("--tsv", help="Print tab-separated values.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL")]
 
 
@@ -102,7 +104,7 @@ def plan(
         typer.Option("--set", metavar="KEY=VALUE", help="A what-if, such as model=xl or nodes=8."),
     ] = None,
     as_json: AsJson = False,
-    as_tsv: Annotated[bool, typer.Option("--tsv", help="Print tab-separated values.")] = False,
+    as_tsv: AsTsv = False,
     profile: Profile = None,
     config_files: ConfigFiles = None,
     shows_all: Annotated[bool, typer.Option("--all", help="Show every row and warning.")] = False,
@@ -165,6 +167,47 @@ def report(profile: Profile = None, config_files: ConfigFiles = None) -> None:
 
     graph = _graph(profile, config_files)
     print(write_report(graph, observe(graph.campaign.results)))
+
+
+@app.command()
+def scores(
+    task: Annotated[str | None, typer.Option(metavar="T", help="Default: every task.")] = None,
+    measure: Annotated[str | None, typer.Option(help="One of a fine-tune's measures.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Compare with this model or column.")
+    ] = None,
+    as_tsv: AsTsv = False,
+    as_latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX tables.")] = False,
+    as_json: AsJson = False,
+    profile: Profile = None,
+    config_files: ConfigFiles = None,
+) -> None:
+    """Show the scores, with languages down and models across."""
+    from manyt5.cli.scores import scoreboard
+
+    forms = [f for f, on in (("tsv", as_tsv), ("latex", as_latex), ("json", as_json)) if on]
+    if len(forms) > 1:
+        raise UserError(f"--{' and --'.join(forms)} are alternatives; give one of them")
+    print(scoreboard(_campaign(profile, config_files), task, measure, against, [*forms, "text"][0]))
+
+
+@app.command()
+def generate(
+    model: Model,
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="Default: each line of standard input.")
+    ] = None,
+    step: Annotated[int | None, typer.Option(help="Use the export hf-step-N.")] = None,
+    beams: Annotated[int | None, typer.Option(min=1, max=MOST_BEAMS)] = None,
+    most_tokens: Annotated[int | None, typer.Option("--max-tokens", min=1, max=8_192)] = None,
+    profile: Profile = None,
+    config_files: ConfigFiles = None,
+) -> None:
+    """Let a model fill in each ___ of a text, or let a fine-tune answer it."""
+    from manyt5.cli.generate import generate
+
+    campaign = _campaign(profile, config_files)
+    raise typer.Exit(generate(campaign, model, text, step, beams, most_tokens))
 
 
 @app.command()

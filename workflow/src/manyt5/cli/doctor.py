@@ -25,12 +25,16 @@ def doctor(graph: Graph, config_files: Sequence[Path]) -> bool:
     if site.scheduler == "slurm":
         checks["account"] = lambda: _account_problems(site)
         checks["partitions"] = lambda: _partition_problems(stages, site)
+    decontaminates = any(each.settings.decontaminate for each in graph.campaign.languages.values())
+    matcher = ["hyperscan"] if decontaminates else []
     checks["image" if site.container else "software"] = lambda: (
-        list(preflight.container_problems(site)) or software_problems(site)
+        list(preflight.container_problems(site)) or software_problems(site, matcher)
     )
     for heading in sorted({kind.input_heading for kind in STAGES}):
         own = [stage for stage in stages if stage.input_heading == heading]
         checks[heading] = partial(preflight.input_problems, own)
+    if graph.missing_evaluation_files:
+        checks["data for scores"] = lambda: graph.missing_evaluation_files
     if graph.problems:
         checks["started trainings and their scores"] = lambda: graph.problems
     checks["space"] = lambda: preflight.space_problems(stages, graph.campaign)

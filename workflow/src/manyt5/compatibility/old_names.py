@@ -26,7 +26,7 @@ MOVED = {
     "campaign.history": "results.history",
     "campaign.identities": "stages.changes stages.shard stages.identities stages.tuning_stage",
     "campaign.later_settings": "settings.finetuning settings.evaluation",
-    "campaign.later_stages": "stages.evaluate",
+    "campaign.later_stages": "stages.scoring.evaluate",
     "campaign.model_values": "settings.model_values",
     "campaign.names": "settings.names",
     "campaign.paths": "results.paths",
@@ -42,7 +42,7 @@ MOVED = {
     "campaign.site": "settings.site",
     "campaign.specs": """stages.spec stages.registry stages.training_stage stages.fetch stages.shard
         stages.tokenizer stages.tokenize stages.train stages.finetune stages.pilot
-        stages.export stages.evaluate""",
+        stages.export stages.scoring.evaluate""",
     "campaign.stage_parts": "stages.fetch stages.stage stages.spec",
     "campaign.stages": "stages.graph",
     "campaign.table": "settings.table",

@@ -115,3 +115,12 @@ class Shards:
                 f"{self.folder / name} is damaged ({error}); delete {self.folder} and run again"
             ) from None
         return content.split(_SEPARATOR) if content else []
+
+
+def read_block(path: Path) -> list[bytes]:
+    """Gives the documents of a file that holds one block, as a copy of the validation text does."""
+    try:
+        content = zstandard.decompress(path.read_bytes())
+    except zstandard.ZstdError as error:
+        raise UserError(f"{path} is damaged ({error}); delete it and run again") from None
+    return content.split(_SEPARATOR) if content else []

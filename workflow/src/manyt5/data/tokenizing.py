@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from manyt5.data.encoding import Encoder, Tokens
+from manyt5.data.held_out import kept_held_out
 from manyt5.data.parallel import ordered_map
 from manyt5.data.shards import Shards
 from manyt5.data.token_store import TOKENS_PER_FILE, TokenWriter, store_files
@@ -50,6 +51,7 @@ def tokenize(spec: TokenizeSpec, cores: int) -> Outcome:
 
     with Shards(spec.results.text(spec.language)) as shards:
         validation = _write_validation(spec, encoder.encode(shards.validation_documents()))
+    kept_held_out(spec.results, spec.model, spec.language, spec.text_fingerprint)
     position = _extend(spec, encoder, wanted, cores)
     warnings = []
     if len(shares) == 1 and (position.tokens < spec.raw_length or not validation):

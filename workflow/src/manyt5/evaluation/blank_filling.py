@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+import transformers
 from torch.nn.utils.rnn import pad_sequence
 
 from manyt5.files.errors import UserError
@@ -46,6 +47,7 @@ class BlankFiller:
         self._tokenizer, self._model = load_tokenizer(folder), StockModel(load_stock(folder)).eval()
         self.unknown_id = self._tokenizer.unk_token_id
         vocabulary, self.sentinels = self._tokenizer.get_vocab(), list[int]()
+        self.pieces = len(vocabulary)
         # mT5 has a space before each sentinel.
         prefix = "▁" if f"▁{sentinel_piece(0)}" in vocabulary else ""
         while (piece := prefix + sentinel_piece(len(self.sentinels))) in vocabulary:
@@ -76,6 +78,38 @@ class BlankFiller:
         return Blanked(
             [*inputs, *ids[position:], last, self._tokenizer.eos_token_id], [*targets, last]
         )
+
+    def without_context(self, example: Blanked) -> Blanked:
+        """Gives an example that has one blank with nothing but that blank as its input."""
+        hidden = example.targets[1:-1]
+        return self.blanked(hidden, [(0, len(hidden))])
+
+    def fill(
+        self, ids: list[int], spans: Sequence[Span], most_tokens: int, beams: int
+    ) -> list[str]:
+        """Gives the model's text for each span, or with no spans for what follows the input."""
+        stock, sentinels = self._model.stock, self.sentinels[: len(spans) + 1]
+        config = transformers.GenerationConfig(
+            max_new_tokens=most_tokens,
+            num_beams=beams,
+            pad_token_id=self._tokenizer.pad_token_id,
+            eos_token_id=[self._tokenizer.eos_token_id, *self.sentinels[max(1, len(spans)) :]],
+            decoder_start_token_id=stock.config.decoder_start_token_id,
+        )
+        stock.generation_config = config
+        output = stock.generate(
+            input_ids=torch.tensor([self.blanked(ids, spans).inputs]),
+            decoder_input_ids=torch.tensor([[config.decoder_start_token_id, sentinels[0]]]),
+        )
+        fillers: dict[int, list[int]] = {sentinel: [] for sentinel in self.sentinels}
+        current = fillers[sentinels[0]]
+        for token in output[0, 2:].tolist():
+            if token in fillers:
+                current = fillers[token]
+            else:
+                current.append(token)
+        wanted = [fillers[sentinel] for sentinel in sentinels[: max(1, len(spans))]]
+        return [self._tokenizer.decode(each, skip_special_tokens=True).strip() for each in wanted]
 
     @torch.no_grad()
     def losses(self, examples: Sequence[Blanked]) -> list[float]:

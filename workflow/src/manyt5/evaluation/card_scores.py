@@ -8,7 +8,7 @@ from pathlib import Path
 from manyt5.evaluation.markdown import as_text, table
 from manyt5.files.storage import write_atomically
 from manyt5.results.scores import Score
-from manyt5.stages.evaluation_task import evaluation_tasks
+from manyt5.stages.scoring.evaluation_task import evaluation_tasks
 
 _BEGIN, _END = "<!-- manyt5 scores -->", "<!-- end of manyt5 scores -->"
 

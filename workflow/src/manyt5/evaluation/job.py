@@ -1,89 +1,134 @@
-"""The evaluate stage's work puts all of a model's scores in `scores.json` and in its card."""
+"""The evaluate stage's work scores a model, and makes the sheet that all its scores go on."""
 
-import json
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
-from typing import Any
 
 import torch
 
 from manyt5.evaluation.blank_filling import BlankFiller
-from manyt5.evaluation.card_scores import put_scores_in_card
+from manyt5.evaluation.score_files import entry_of, tuned_entry, write_scores
+from manyt5.files.errors import UserError
 from manyt5.files.progress import say
-from manyt5.files.storage import read_json, write_atomically, write_json
-from manyt5.results.paths import PROGRESS, SCORE_PARTS
+from manyt5.files.storage import locked, read_json, write_json
+from manyt5.finetuning.answer_files import write_answers
+from manyt5.results.paths import ITEMS, PROGRESS, SHEET_LOCK, TEST_ANSWERS, WEIGHTS
 from manyt5.results.records import BaseUsed, Manifest, Outcome, fingerprint
-from manyt5.results.scores import NO_DATA, read_scores
+from manyt5.results.score_sheet import Entry, Part, Sheet
 from manyt5.results.trainings import FinetuneRecord, started_training
-from manyt5.stages.evaluate import EvaluateSpec
-from manyt5.stages.evaluation_task import Scores, evaluation_tasks
 from manyt5.stages.export import refuse_changed_weights
+from manyt5.stages.scoring.evaluate import EvaluateSpec
+from manyt5.stages.scoring.evaluation_task import ANSWERS_KEY, ITEMS_KEY, evaluation_tasks
+
+_Entries = dict[str, dict[str, Entry]]
 
 
 def evaluate(spec: EvaluateSpec, cores: int) -> Outcome:
     torch.set_num_threads(cores)
+    if spec.step and not (spec.model_folder / WEIGHTS).exists():
+        return Outcome(f"step {spec.step:,} was not exported, and has no scores", Manifest())
     refuse_changed_weights(spec.model_folder)
-    model = cache(partial(BlankFiller, spec.model_folder))
-    scores: dict[str, dict[str, Any]] = {}
-    no_data = {task: dict(languages) for task, languages in spec.no_data.items()}
-    for name, by_language in spec.data.items():
-        task = evaluation_tasks()[name]
-        for language, data in by_language.items():
-            work = partial(task.score, data, model, spec.settings)
-            key = [name, language, data.version]
-            found = _saved_or_new(spec, key, work) if task.saves_scores else work()
-            if isinstance(found, str):
-                no_data[name][language] = found
-            else:
-                scores.setdefault(name, {})[language] = found
-            say(f"{spec.title}: {name} of {language} is done")
-    training = started_training(spec.results, spec.model)
-    if isinstance(training, FinetuneRecord) and training.manifest:
-        scores |= training.manifest.scores
-
-    _keep_scores_whose_files_are_gone(spec, scores, no_data)
-    scores[NO_DATA] = {task: languages for task, languages in no_data.items() if languages}
-    path = spec.results.scores(spec.model)
-    write_atomically(path, json.dumps(scores, ensure_ascii=False, indent=1).encode())
-    put_scores_in_card(spec.results.export(spec.model) / "README.md", read_scores(path))
+    model, faults = cache(partial(BlankFiller, spec.model_folder)), []
+    entries: _Entries = {
+        task: {language: Entry(why_none=why) for language, why in by_language.items()}
+        for task, by_language in spec.no_data.items()
+    }
+    for task in (task for task in spec.data if task not in spec.tunings):
+        for language in spec.data[task]:
+            try:
+                entries[task][language] = _scored(spec, task, language, model)
+            except UserError as error:
+                faults.append(str(error))
+                entries[task][language] = Entry(why_none=f"it failed: {error}")
+            say(f"{spec.title}: {task} of {language} is done")
+    entries |= _validation_answers(spec)
+    with locked(spec.folder / SHEET_LOCK):
+        for task, by_language in spec.tunings.items():
+            for language, tunings in by_language.items():
+                entries[task][language] = tuned_entry(spec.results, spec.model, task, tunings)
+        for task, flags in spec.is_decontaminated.items():
+            for language, is_decontaminated in flags.items():
+                entries[task][language].is_decontaminated = is_decontaminated
+        _keep_scores_whose_files_are_gone(spec, entries)
+        sheet = Sheet(model=spec.identity["model"], entries=entries)
+        path = write_scores(spec.results, spec.model, sheet, spec.step)
+    if faults:
+        # The job fails only now, so that the run names the files and tries them again.
+        raise UserError(*(f"{fault} (the other scores are in {path})" for fault in set(faults)))
     weights = spec.identity["model"].get("base_weights")
     used = BaseUsed(base_name=spec.model_name, base_weights=weights)
     return Outcome(f"the scores are in {path}", Manifest(), state=used)
 
 
-def _keep_scores_whose_files_are_gone(
-    spec: EvaluateSpec, scores: dict[str, dict[str, Any]], no_data: dict[str, dict[str, str]]
-) -> None:
-    """Keeps earlier scores for which the data is no longer there.
-
-    A score stays for as long as its task's folder is still named in the settings.
-    """
-    path = _part_file(spec, "all")
-    earlier = read_json(path) or {}
-    for task in (task for task in no_data if getattr(spec.settings, task, None)):
-        # Any other reason, such as the wrong script, means that the earlier score was wrong.
-        gone = {language for language, why in no_data[task].items() if why.startswith("no ")}
-        for language in sorted(gone & earlier.get(task, {}).keys()):
-            scores.setdefault(task, {})[language] = earlier[task][language]
-            del no_data[task][language]
-    write_json(path, scores)
+def _key(spec: EvaluateSpec, depends_on: object) -> str:
+    return fingerprint({"model": spec.identity["model"], "part": depends_on})
 
 
-def _part_file(spec: EvaluateSpec, depends_on: Any) -> Path:
-    key = fingerprint({"model": spec.identity["model"], "part": depends_on})
-    return spec.folder / SCORE_PARTS.replace("*", key)
-
-
-def _saved_or_new(spec: EvaluateSpec, depends_on: Any, work: Callable[[], Scores]) -> Scores:
+def _scored(
+    spec: EvaluateSpec, name: str, language: str, model: Callable[[], BlankFiller]
+) -> Entry:
     """Gives a saved score, or else works it out and saves it.
 
     A restart or more data thus does not have everything scored again.
     """
-    path = _part_file(spec, depends_on)
-    if kept := read_json(path):
-        return dict(kept["scores"])
-    if not isinstance(part := work(), str):
-        write_json(path, {"scores": part})
-        write_json(spec.folder / PROGRESS, {"part": path.name})
-    return part
+    task, data = evaluation_tasks()[name], spec.data[name][language]
+    key = _key(spec, [name, language, data.version])
+    part = Part.read(spec.folder, key)
+    # A part of the first release has no items, and is made again if its data is still there.
+    if not part or "items" not in part.model_fields_set:
+        scores = task.score(data, model, spec.settings)
+        if not isinstance(scores, str):
+            if answers := scores.pop(ANSWERS_KEY, None):
+                write_answers(spec.folder / TEST_ANSWERS.replace("*", language), answers)
+            items = scores.pop(ITEMS_KEY, None)
+            part = Part(scores=scores, items=items)
+            part.write(spec.folder, key)
+            write_json(spec.folder / PROGRESS, {"part": key})
+        elif not part:
+            return Entry(why_none=scores)
+    return entry_of(spec.model, {key: part})
+
+
+def _validation_answers(spec: EvaluateSpec) -> _Entries:
+    """Gives the scores that a fine-tune has worked out itself."""
+    training, entries = started_training(spec.results, spec.model), _Entries()
+    if isinstance(training, FinetuneRecord) and training.manifest:
+        items = read_json(spec.results.train(spec.model) / ITEMS) or {}
+        for task, by_name in training.manifest.scores.items():
+            entries[task] = {}
+            for name, scores in by_name.items():
+                key = _key(spec, [task, name])
+                part = Part.read(spec.folder, key)
+                if not part:
+                    part = Part(scores=scores, items=items.get(task, {}).get(name))
+                    part.write(spec.folder, key)
+                entries[task][name] = entry_of(spec.model, {key: part})
+    return entries
+
+
+def _keep_scores_whose_files_are_gone(spec: EvaluateSpec, entries: _Entries) -> None:
+    """Keeps earlier scores for which the data is no longer there.
+
+    A score stays for as long as its task's folder is still named in the settings.
+    """
+    earlier = _earlier_entries(spec)
+    for task in (task for task in spec.no_data if getattr(spec.settings, task, True)):
+        for language, why in spec.no_data[task].items():
+            kept = earlier.get(task, {}).get(language)
+            # Any other reason, such as the wrong script, means that the earlier score was wrong.
+            if (
+                kept
+                and kept.scores
+                and why.startswith(("no file", "no train", "no dev", "no test"))
+            ):
+                entries[task][language] = kept
+
+
+def _earlier_entries(spec: EvaluateSpec) -> _Entries:
+    if sheet := Sheet.read(spec.folder):
+        return sheet.entries if sheet.model == spec.identity["model"] else {}
+    # The first release kept all the scores in one more part.
+    content = read_json(Part.path(spec.folder, _key(spec, "all"))) or {}
+    return {
+        task: {language: Entry(scores=scores) for language, scores in content[task].items()}
+        for task in content.keys() & spec.no_data.keys()
+    }

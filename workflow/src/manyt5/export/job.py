@@ -24,6 +24,7 @@ from manyt5.results.trainings import (
     read_training,
 )
 from manyt5.stages.export import ExportManifest, ExportSpec, changed_weights_error, sha256_of
+from manyt5.stages.scoring.milestones import ExportStepSpec
 from manyt5.training.checkpoint_files import read_weights, weights_fault
 
 
@@ -87,6 +88,14 @@ def export(spec: ExportSpec, cores: int) -> Outcome:
         warnings=warnings,
         state=ExportState(training=training),
     )
+
+
+def export_milestone(spec: ExportStepSpec, cores: int) -> Outcome:
+    """A run may be shorter than its forecast, or may have been queued before the step was named."""
+    if spec.has_checkpoint or (spec.folder / WEIGHTS).exists():
+        return export(spec, cores)
+    warning = f"{spec.model} has no checkpoint of step {spec.step:,}, so that is not scored"
+    return Outcome("there is nothing to export", ExportManifest(step=spec.step), warnings=[warning])
 
 
 def _kept_as_it_is(

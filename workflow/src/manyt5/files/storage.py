@@ -4,7 +4,10 @@ import errno
 import fcntl
 import json
 import os
+import time
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,9 +34,9 @@ def flush_to_disk(file: IO[Any]) -> None:
     os.fsync(file.fileno())
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 1) -> None:
     versioned = {"format_version": FORMAT_VERSION, **content}
-    write_atomically(path, json.dumps(versioned, indent=1).encode() + b"\n")
+    write_atomically(path, json.dumps(versioned, indent=indent).encode() + b"\n")
 
 
 def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any] | None:
@@ -57,6 +60,18 @@ def read_json(path: Path, unstated_version: int | None = None) -> dict[str, Any]
             f"{FORMAT_VERSION}; upgrade manyt5"
         )
     return content
+
+
+@contextmanager
+def locked(path: Path, when_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Holds the lock on a file, after waiting for any other process that has it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        if not try_lock(file):
+            when_waiting()
+            while not try_lock(file):
+                time.sleep(0.5)
+        yield
 
 
 def try_lock(file: IO[Any], is_shared: bool = False) -> bool:

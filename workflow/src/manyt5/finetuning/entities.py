@@ -75,12 +75,15 @@ def entities_in(answer: str, tokens: Sequence[str]) -> list[Entity]:
     return found
 
 
+def entity_counts(sentence: Sentence, answer: str) -> tuple[int, int, int]:
+    """Gives the entities that an answer has right, that it lists, and that the sentence has."""
+    found = entities_in(answer, sentence.tokens)
+    return len(set(found) & set(sentence.entities)), len(found), len(sentence.entities)
+
+
 def entity_scores(sentences: Sequence[Sentence], answers: Sequence[str]) -> dict[str, float]:
-    right = predicted = gold = 0
-    for sentence, answer in zip(sentences, answers, strict=True):
-        found = entities_in(answer, sentence.tokens)
-        right += len(set(found) & set(sentence.entities))
-        predicted, gold = predicted + len(found), gold + len(sentence.entities)
+    counts = [entity_counts(*pair) for pair in zip(sentences, answers, strict=True)]
+    right, predicted, gold = (sum(row[column] for row in counts) for column in range(3))
     return {
         "f1": 2 * right / max(1, predicted + gold),
         "precision": right / max(1, predicted),

@@ -1,59 +1,48 @@
 """The ner stage's work trains on tagged sentences, and scores the entities of the test split."""
 
-import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from manyt5.files.errors import UserError
-from manyt5.finetuning.entities import Sentence, answer_of, entity_scores, joined
-from manyt5.finetuning.job import Answerer, ScoredAnswers, finetune
-from manyt5.finetuning.preparation import PreparedExamples
-from manyt5.results.paths import CHECKPOINTS, LOCK, RECORD
-from manyt5.results.records import Identity, Record
+from manyt5.finetuning.best_model import BestModel
+from manyt5.finetuning.entities import Sentence, answer_of, entity_counts, entity_scores, joined
+from manyt5.finetuning.job import ScoredAnswers
+from manyt5.finetuning.scored_tuning import finetune_for_score
+from manyt5.results.items import Items
 from manyt5.sources.entity_files import read_tagged
 from manyt5.sources.tasks import Pair, Task
-from manyt5.stages.ner import NerSpec
+from manyt5.stages.scoring.ner import NerSpec
 from manyt5.training.context import RankContext
 
 
 def finetune_on_entities(spec: NerSpec, context: RankContext) -> bool:
-    ranks, test_files = context.ranks, spec.tasks[spec.language].test
-    ranks.on_first(partial(_clear_if_outdated, spec.folder, spec.identity))
-    if not finetune(spec, context, _pairs, partial(_score, spec.language, test_files)):
-        return False
-    # The score is the result. For a large mixture, the checkpoints would take terabytes.
-    ranks.on_first(partial(shutil.rmtree, spec.folder / CHECKPOINTS))
-    return True
+    task = spec.tasks[spec.language]
+    # The test split is read first, so that a fault in it costs no training.
+    if not (sentences := sentences_in(task.test, task.is_lower_cased)):
+        raise UserError(f"{task.test[0]} holds no sentences; fetch it again")
+    return finetune_for_score(spec, context, _pairs, partial(_score, spec.language, sentences))
 
 
-def sentences_in(files: list[Path]) -> list[Sentence]:
-    return [Sentence(*tagged) for path in files for tagged in read_tagged(path)]
-
-
-def _clear_if_outdated(folder: Path, identity: Identity) -> None:
-    """Empties the folder if it holds a fine-tune of another identity.
-
-    A fine-tune that only yields a score follows its model and settings, as CPU stages do.
-    """
-    record = Record.read(folder)
-    if record and record.identity != identity:
-        for path in (path for path in folder.iterdir() if path.name not in (LOCK, RECORD)):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        (folder / RECORD).unlink()
+def sentences_in(files: list[Path], is_lower_cased: bool = False) -> list[Sentence]:
+    return [
+        Sentence([word.lower() for word in words] if is_lower_cased else words, tags)
+        for path in files
+        for words, tags in read_tagged(path)
+    ]
 
 
 def _pairs(task: Task, files: list[Path], is_causal: bool) -> Iterator[Pair]:
-    return ((joined(each.tokens), answer_of(each)) for each in sentences_in(files))
+    sentences = sentences_in(files, task.is_lower_cased)
+    return ((joined(each.tokens), answer_of(each)) for each in sentences)
 
 
-def _score(
-    language: str, test_files: list[Path], examples: PreparedExamples, answer: Answerer
-) -> ScoredAnswers:
-    if not (sentences := sentences_in(test_files)):
-        raise UserError(f"{test_files[0]} holds no sentences; fetch it again")
+def _score(language: str, sentences: list[Sentence], model: BestModel) -> ScoredAnswers:
     inputs = [joined(sentence.tokens) for sentence in sentences]
-    answers = answer(inputs)
+    answers = model.answers(inputs)
     rows = list(zip(inputs, map(answer_of, sentences), answers, strict=True))
-    scores = {"ner": {language: entity_scores(sentences, answers)}}
-    return ScoredAnswers(scores, rows, is_test_split=True)
+    counts = map(entity_counts, sentences, answers)
+    items = Items.of(inputs, f1=[(2 * right, listed + gold) for right, listed, gold in counts])
+    floor = entity_scores(sentences, [""] * len(sentences))["f1"]
+    scores = entity_scores(sentences, answers) | {"f1_no_entities": floor}
+    return ScoredAnswers({"ner": {language: scores}}, rows, {"ner": {language: items}}, True)

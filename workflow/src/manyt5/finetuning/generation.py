@@ -1,8 +1,9 @@
-"""This module generates greedy answers, with the work divided over the ranks."""
+"""This module generates answers, greedily or with beams, and divides that over the ranks."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -13,6 +14,8 @@ from manyt5.training.ranks import Ranks
 
 _INPUT_TOKENS_PER_BATCH = 4_096
 _MOST_ROWS = 64
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 def pad_id_of(tokenizer: Any) -> int:
@@ -48,24 +51,42 @@ def answers_to(
     heartbeat: Callable[[], None],
 ) -> list[str]:
     stock.generation_config = transformers.GenerationConfig(**generation_ids(stock, encoder))
-    longest_first = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
-    left, own = longest_first[ranks.rank :: ranks.world_size], dict[int, str]()
+    work = partial(generate_answers, stock=stock, encoder=encoder, most_tokens=most_tokens)
+    return over_ranks(partial(work, heartbeat=heartbeat), inputs, ranks)
+
+
+def over_ranks(
+    work: Callable[[Sequence[_In]], list[_Out]], rows: Sequence[_In], ranks: Ranks
+) -> list[_Out]:
+    """Gives each rank its share of the rows, and every rank all the results in their order."""
+    own = work(rows[ranks.rank :: ranks.world_size])
+    shares = ranks.gather(lambda: own)
+    return [shares[n % ranks.world_size][n // ranks.world_size] for n in range(len(rows))]
+
+
+def generate_answers(
+    inputs: Sequence[Ids],
+    stock: Any,
+    encoder: PairEncoder,
+    most_tokens: int,
+    heartbeat: Callable[[], None] = lambda: None,
+) -> list[str]:
+    left = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
+    answers, beams = dict[int, str](), encoder.settings.beams
     while left:
-        rows = max(1, min(_MOST_ROWS, _INPUT_TOKENS_PER_BATCH // len(inputs[left[0]])))
+        rows = max(1, min(_MOST_ROWS, _INPUT_TOKENS_PER_BATCH // len(inputs[left[0]])) // beams)
         chosen, left = left[:rows], left[rows:]
-        ids = _generate(stock, [inputs[index] for index in chosen], most_tokens, ranks.device)
         texts = encoder.tokenizer.batch_decode(
-            ids,
+            _generate(stock, [inputs[index] for index in chosen], most_tokens, beams),
             skip_special_tokens=encoder.settings.special_tokens == "text",
             clean_up_tokenization_spaces=False,
         )
-        own.update(zip(chosen, texts, strict=True))
+        answers.update(zip(chosen, texts, strict=True))
         heartbeat()
-    answers = {index: text for part in ranks.gather(lambda: own) for index, text in part.items()}
     return [answers[index] for index in range(len(inputs))]
 
 
-def _generate(stock: Any, rows: list[Ids], most_tokens: int, device: torch.device) -> list[Ids]:
+def _generate(stock: Any, rows: list[Ids], most_tokens: int, beams: int) -> list[Ids]:
     """Gives the ids of each answer, without those that only start and end it."""
     is_causal, width = not stock.config.is_encoder_decoder, len(rows[0])
     inputs = torch.full((len(rows), width), stock.generation_config.pad_token_id)
@@ -77,7 +98,10 @@ def _generate(stock: Any, rows: list[Ids], most_tokens: int, device: torch.devic
     if is_causal and (positions := getattr(stock.config, "max_position_embeddings", None)):
         most_tokens = max(1, min(most_tokens, positions - width))
     output = stock.generate(
-        input_ids=inputs.to(device), attention_mask=mask.to(device), max_new_tokens=most_tokens
+        input_ids=inputs.to(stock.device),
+        attention_mask=mask.to(stock.device),
+        max_new_tokens=most_tokens,
+        num_beams=beams,
     )
     config = stock.generation_config
     start = width if is_causal else 1 + (config.forced_bos_token_id is not None)

@@ -2,19 +2,20 @@
 
 import gc
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from pydantic_core import to_jsonable_python
 
 from manyt5.campaign.finetunes import stock_workload
-from manyt5.files.storage import write_atomically
-from manyt5.finetuning.encoding import PairEncoder, loss_warnings
+from manyt5.files.storage import write_json
+from manyt5.finetuning.answer_files import write_answers
+from manyt5.finetuning.best_model import BestModel
+from manyt5.finetuning.encoding import loss_warnings
 from manyt5.finetuning.finetuning_data import FinetuningData
-from manyt5.finetuning.generation import answers_to
 from manyt5.finetuning.preparation import (
     MOST_PADDING,
     PreparedExamples,
@@ -22,21 +23,20 @@ from manyt5.finetuning.preparation import (
     encoder_of,
     prepare,
 )
-from manyt5.finetuning.stock_model import StockModel, load_stock, set_weights
+from manyt5.finetuning.stock_model import StockModel, load_stock
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.history import Losses, stream_metrics
+from manyt5.results.items import Items
+from manyt5.results.paths import ITEMS
 from manyt5.results.records import Outcome, finish_started
-from manyt5.results.trainings import FinetuneManifest, FinetuneState
+from manyt5.results.trainings import FinetuneManifest
 from manyt5.stages.tuning_stage import TuningSpec
 from manyt5.training.attempt import train
-from manyt5.training.building import Builder, checked_builder
+from manyt5.training.building import checked_builder
 from manyt5.training.checkpoint_files import read_weights
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.start import setup_of
-
-# This gives the model's answer to each input.
-Answerer = Callable[[list[str]], list[str]]
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class ScoredAnswers:
     scores: dict[str, dict[str, Any]]
     # Each row has an input, its target and the model's answer.
     rows: list[tuple[str, str, str]]
+    # These are keyed like the scores.
+    items: dict[str, dict[str, Items]]
     # This is True if no warning has told yet of what the inputs lose as they are tokenized.
     is_test_split: bool = False
 
@@ -53,7 +55,7 @@ def finetune(
     spec: TuningSpec,
     context: RankContext,
     read_pairs: ReadPairs,
-    score: Callable[[PreparedExamples, Answerer], ScoredAnswers],
+    score: Callable[[PreparedExamples, BestModel], ScoredAnswers],
 ) -> bool:
     """Fine-tunes a model and scores its answers, or gives False if it stopped on request."""
     ranks, settings = context.ranks, spec.settings
@@ -85,7 +87,7 @@ def finetune(
     step = trained.best_step = trained.best_step or trained.steps
     encoder = encoder_of(state.base_folder, settings, state)
     read_best = partial(read_weights, CheckpointFolders(spec.folder), step)
-    scored = score(examples, _answerer(state, builder, encoder, read_best))
+    scored = score(examples, BestModel(state, builder, encoder, read_best))
     if scored.is_test_split:
         warnings += loss_warnings("test", encoder.counts)
     manifest = FinetuneManifest(
@@ -95,7 +97,7 @@ def finetune(
         padding_share=state.padding_share,
         scores=scored.scores,
     )
-    ranks.on_first(partial(_finish, spec.folder, manifest, scored.rows, warnings))
+    ranks.on_first(partial(_finish, spec.folder, manifest, scored, warnings))
     context.say(f"step {step:,} scores {json.dumps(scored.scores)}")
     return True
 
@@ -105,37 +107,10 @@ def _padding_warnings(share: float) -> list[str]:
     return [warning] if share >= MOST_PADDING else []
 
 
-def _answerer(
-    state: FinetuneState,
-    builder: Builder,
-    encoder: PairEncoder,
-    read_best: Callable[[], Mapping[str, Tensor]],
-) -> Answerer:
-    # A model that never ends its answer costs no more than twice the longest target it has seen.
-    most_tokens = min(encoder.settings.target_length, 2 * state.longest[1])
-
-    @cache
-    def best_model() -> Any:
-        stock = load_stock(state.base_folder, builder.dtype, rows=state.embedding_rows)
-        set_weights(stock, read_best())
-        builder.heartbeat()
-        return stock.to(builder.ranks.device).eval()
-
-    return lambda texts: answers_to(
-        encoder.inputs(texts),
-        best_model(),
-        encoder,
-        most_tokens,
-        builder.ranks,
-        builder.heartbeat,
-    )
-
-
 def _finish(
-    folder: Path, manifest: FinetuneManifest, rows: list[tuple[str, str, str]], warnings: list[str]
+    folder: Path, manifest: FinetuneManifest, scored: ScoredAnswers, warnings: list[str]
 ) -> None:
-    records = (dict(zip(("input", "target", "answer"), row, strict=True)) for row in rows)
-    lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-    write_atomically(folder / "answers.jsonl", "".join(lines).encode())
+    write_answers(folder / "answers.jsonl", scored.rows)
+    write_json(folder / ITEMS, to_jsonable_python(scored.items), indent=None)
     warnings = [*warnings, *filter(None, [Losses(stream_metrics(folder)).overfitting_warning()])]
     finish_started(folder, Outcome("", manifest, warnings=warnings))

@@ -6,8 +6,10 @@ from statistics import fmean
 
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.metrics import CHRF
+from sacrebleu.metrics.helpers import extract_all_char_ngrams
 
 from manyt5.recipe.scripts import is_unspaced
+from manyt5.results.items import Items
 
 _ROUGES = ["rouge1", "rouge2", "rougeL"]
 
@@ -28,6 +30,12 @@ class _AnyScript:
 
 
 def text_scores(references: Sequence[str], answers: Sequence[str]) -> dict[str, float]:
+    return text_scores_and_items(references, answers)[0]
+
+
+def text_scores_and_items(
+    references: Sequence[str], answers: Sequence[str]
+) -> tuple[dict[str, float], Items]:
     """Gives chrF, ROUGE and the share of exact matches.
 
     Each is on its library's scale: chrF goes up to 100, and ROUGE's F-measure up to 1.
@@ -35,9 +43,27 @@ def text_scores(references: Sequence[str], answers: Sequence[str]) -> dict[str, 
     scorer = RougeScorer(_ROUGES, tokenizer=_AnyScript())
     pairs = list(zip(references, answers, strict=True))
     rouges = [scorer.score(*pair) for pair in pairs]
-    return {
+    is_exact = [int(one.strip() == other.strip()) for one, other in pairs]
+    items = Items.of(
+        references,
+        chrf=[_character_ngram_counts(*pair) for pair in pairs],
+        rougeL=[(each["rougeL"].fmeasure, 1) for each in rouges],
+        exact_match=[(each, 1) for each in is_exact],
+    )
+    scores = {
         "chrf": CHRF().corpus_score(list(answers), [list(references)]).score,
         **{kind: fmean(each[kind].fmeasure for each in rouges) for kind in _ROUGES},
-        "exact_match": fmean(one.strip() == other.strip() for one, other in pairs),
+        "exact_match": fmean(is_exact),
         "examples": len(pairs),
     }
+    return scores, items
+
+
+def _character_ngram_counts(reference: str, answer: str) -> list[int]:
+    """Gives chrF's counts for each order: the answer's n-grams, the reference's, and the shared."""
+    orders = (extract_all_char_ngrams(text, CHRF.CHAR_ORDER) for text in (reference, answer))
+    counts = []
+    for wanted, given in zip(*orders, strict=True):
+        # As in sacreBLEU, an order that the reference is too short for does not count.
+        counts += [given.total() if wanted else 0, wanted.total(), (wanted & given).total()]
+    return counts

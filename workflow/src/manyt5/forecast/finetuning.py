@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from manyt5.recipe.shapes import NAMED_SHAPES
 from manyt5.recipe.vocabulary import PAD_ID
 from manyt5.results.trainings import FinetuneState, TokenizedExamples
 from manyt5.settings.finetuning import TuningSettings
+from manyt5.sources.architectures import MT5_VOCAB_SIZE, base_shape, is_mt5
 from manyt5.sources.pretrained import Pretrained
 from manyt5.sources.tasks import Task
 
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 
 _BYTES_PER_TOKEN = 4
 _ASSUMED_EXAMPLES = 10_000
+# These are assumed for starting Python, loading the base twice, and answering the test examples.
+_START_UP_SECONDS_ON_A_CLUSTER, _START_UP_SECONDS_HERE = 180, 20
+_CHECKPOINT_BYTES_PER_SECOND = 1e9
 
 
 def forecast_finetune(
@@ -58,6 +63,13 @@ def forecast_finetune(
         )
     is_count_assumed = not is_started and any(task.missing_files for task in tasks.values())
     basis: Basis = "measured" if is_started else "assumed"
+    speed = speeds.of(settings, mean, resolved.layout.devices)
+    validated = min(settings.validation_sequences, sum(start.examples["train"].values()))
+    # Validation has only forward passes, and saves a checkpoint whenever it finds a new best.
+    validation_seconds = validated * mean.input_length / 3 / speed.value / resolved.layout.devices
+    saving_seconds = 12 * mean.shape.parameters(mean.vocab_size) / _CHECKPOINT_BYTES_PER_SECOND
+    validations = math.ceil(run.steps / settings.validate_every_steps)
+    start_up = _START_UP_SECONDS_HERE if hardware.single_node else _START_UP_SECONDS_ON_A_CLUSTER
     return FinetuneForecast(
         name=name,
         settings=settings,
@@ -66,7 +78,7 @@ def forecast_finetune(
         nodes=node_count(settings, hardware),
         work=resolved.work,
         input_tokens=run.steps * read,
-        speed=speeds.of(settings, mean, resolved.layout.devices),
+        speed=speed,
         steps_saved=progress.steps_saved,
         steps_basis="assumed" if is_count_assumed and not settings.steps else "given",
         tokens_basis=basis,
@@ -74,6 +86,7 @@ def forecast_finetune(
         layout_basis=basis,
         examples=start.examples["train"],
         warnings=warnings,
+        seconds_beside_steps=start_up + validations * (validation_seconds + saving_seconds),
     )
 
 
@@ -131,16 +144,26 @@ def count_pairs(tasks: Mapping[str, Task], settings: TuningSettings) -> ExampleC
 
 def base_config(campaign: Campaign, base: str, warnings: list[str]) -> Mapping[str, Any]:
     """Gives the `config.json` that a model has or will have, to estimate its size from."""
+    if base not in campaign.base_configs:
+        found = list[str]()
+        campaign.base_configs[base] = (_base_config(campaign, base, found), found)
+    config, own_warnings = campaign.base_configs[base]
+    warnings += own_warnings
+    return config
+
+
+def _base_config(campaign: Campaign, base: str, warnings: list[str]) -> Mapping[str, Any]:
     shape, vocab_size = NAMED_SHAPES["base"], 32_128
+    baseline = campaign.config.baselines.get(base)
+    source = Pretrained(baseline.base if baseline else base)
     if base in campaign.finetunes:
         return base_config(campaign, campaign.finetunes[base].base, warnings)
     if base in campaign.models:
-        shape, vocab_size = (
-            getattr(campaign.models[base].settings, k) for k in ("model", "vocab_size")
-        )
+        settings = campaign.models[base].settings
+        shape, vocab_size = settings.model, settings.vocab_size
+    elif is_mt5(source):
+        shape, vocab_size = base_shape(source), MT5_VOCAB_SIZE
     else:
-        baseline = campaign.config.baselines.get(base)
-        source = Pretrained(baseline.base if baseline else base)
         try:
             found = source.config()
         except UserError as error:

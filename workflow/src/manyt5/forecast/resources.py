@@ -97,10 +97,15 @@ def cpu_resources(needs: Needs, site: Site) -> Resources:
 
 
 def training_resources(model: RunForecast, hardware: Hardware, site: Site) -> Resources:
-    needed = _START_UP_MINUTES + _TRAINING_TIME_MARGIN * 60 * model.wall_hours * model.share_left
-    limit = site.partition(site.gpu_partition).minutes_on(model.nodes)
+    return resources_for_hours(model.wall_hours * model.share_left, model.nodes, hardware, site)
+
+
+def resources_for_hours(wall_hours: float, nodes: int, hardware: Hardware, site: Site) -> Resources:
+    """Gives the resources of a job that trains for so long, within the partition's time limit."""
+    needed = _START_UP_MINUTES + _TRAINING_TIME_MARGIN * 60 * wall_hours
+    limit = site.partition(site.gpu_partition).minutes_on(nodes)
     minutes = site.train_minutes or min(math.ceil(needed + site.stop_margin_minutes), limit)
-    return rank_resources(hardware, site, site.gpu_partition, model.nodes, minutes)
+    return rank_resources(hardware, site, site.gpu_partition, nodes, minutes)
 
 
 def rank_resources(

@@ -56,3 +56,9 @@ class RunForecast:
 class FinetuneForecast(RunForecast):
     # This is the number of examples in each task.
     examples: Mapping[str, int]
+    # The devices are also held while the job starts, validates, saves and answers.
+    seconds_beside_steps: float = 0.0
+
+    @property
+    def device_hours(self) -> float:
+        return super().device_hours + self.layout.devices * self.seconds_beside_steps / 3600

@@ -31,14 +31,15 @@ def line_chart(series: Mapping[str, Column], steps: int, from_zero: bool = False
 
 
 def chart_of_points(
-    thinned: Mapping[str, list[Point]], steps: float, from_zero: bool = False
+    thinned: Mapping[str, list[Point]], steps: float, from_zero: bool = False, is_loss: bool = True
 ) -> Chart | None:
     points = [point for line in thinned.values() for point in line]
     if not points:
         return None
     # A loss falls so far in its first steps that it would flatten all the rest.
     first, last = min(x for x, _ in points), max(x for x, _ in points)
-    highest = max(y for x, y in points if from_zero or x >= first + (last - first) / 20)
+    shown_from = first + (last - first) / 20 if is_loss and not from_zero else first
+    highest = max(y for x, y in points if x >= shown_from)
     lowest = 0 if from_zero else min(y for _, y in points)
     height = (highest - lowest) or 1
     lines = {

@@ -1,14 +1,14 @@
 """The plan says what each model will read, need and cost, and on what basis it says so."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from manyt5.campaign.campaign import Campaign
 from manyt5.campaign.hardware import GIB
 from manyt5.files.values import AUTO
-from manyt5.forecast.billing import billed_core_hours, billed_per_device_hour
+from manyt5.forecast.billing import billed_core_hours
 from manyt5.forecast.estimates import Basis, Estimate, weakest
 from manyt5.forecast.pretraining import ModelForecast
 from manyt5.forecast.resources import time_limit_segments
@@ -21,8 +21,10 @@ from manyt5.reporting.plan_warnings import (
 )
 from manyt5.reporting.units import amount_text, bytes_text
 from manyt5.stages.graph import Graph
+from manyt5.stages.scoring.bundle import BundleStage
+from manyt5.stages.scoring.ner import NerStage
 from manyt5.stages.stage import AnyStage
-from manyt5.stages.training_stage import AnyTraining, TrainingStage
+from manyt5.stages.training_stage import AnyTraining
 
 SUMMED = (
     *("parameters", "steps", "input_tokens", "segments", "device_hours", "billed_gpu_hours"),
@@ -52,16 +54,16 @@ class PendingCost:
 
 def pending_cost(stages: Sequence[AnyStage], campaign: Campaign) -> PendingCost:
     site, needs = campaign.config.site, [stage.needs() for stage in stages]
-    models = [stage.forecast for stage in stages if isinstance(stage, TrainingStage)]
-    device_hours = sum(model.device_hours * model.share_left for model in models)
+    trainings = [each for stage in stages for each in stage.trainings]
+    hours = {each: each.forecast.device_hours * each.forecast.share_left for each in trainings}
     return PendingCost(
         jobs=len(stages),
-        trainings=len(models),
-        device_hours=device_hours,
-        billed_gpu_hours=device_hours * billed_per_device_hour(site, campaign.hardware),
+        trainings=len(trainings),
+        device_hours=sum(hours.values()),
+        billed_gpu_hours=sum(left * each.billing_rate for each, left in hours.items()),
         core_hours=billed_core_hours(needs, site),
         disk_bytes=sum(each.disk_bytes for each in needs),
-        basis=weakest(*(model.speed.basis for model in models)),
+        basis=weakest(*(each.forecast.speed.basis for each in trainings)),
     )
 
 
@@ -82,18 +84,47 @@ def make_plan(graph: Graph) -> dict[str, Any]:
         for each in graph.trainings
         if not each.makes_a_model and not graph.obstacles.before(each)
     ]
+    for_entities = [each for each in for_scores if isinstance(each, NerStage)]
     left = pending_cost(graph.unfinished, campaign).billed_gpu_hours
+    beyond = _beyond_the_models(graph, for_scores, counted)
     return {
         "site": campaign.site_name,
         "models": models,
         "total": total,
         "ner": {
-            "finetunes": len(for_scores),
-            "billed_gpu_hours": sum((training.billed_gpu_hours for training in for_scores), 0.0),
+            "finetunes": len(for_entities),
+            "billed_gpu_hours": sum((each.billed_gpu_hours for each in for_entities), 0.0),
         },
+        "evaluation": beyond,
+        "overall": _overall(total, beyond),
         "assumptions": [assumption_text(campaign.hardware)] if assumes_speed else [],
         **_warning_entries(campaign_warnings_by_kind(graph, left)),
     }
+
+
+def _beyond_the_models(
+    graph: Graph, tunings: Sequence[AnyTraining], counted: Collection[AnyStage]
+) -> dict[str, Any]:
+    """Gives the cost that is in no model's row: the baselines, and the fine-tunes for scores."""
+    others = [s for s in graph.stages if s not in counted and not isinstance(s, BundleStage)]
+    needs, site = [stage.needs() for stage in others], graph.campaign.config.site
+    jobs = [stage for stage in graph.unfinished if stage.trainings and not stage.models]
+    return {
+        "finetunes": len(tunings),
+        "jobs_left": len(jobs),
+        "device_hours": sum((each.forecast.device_hours for each in tunings), 0.0),
+        "billed_gpu_hours": sum((each.billed_gpu_hours for each in tunings), 0.0),
+        "billed_gpu_hours_left": pending_cost(jobs, graph.campaign).billed_gpu_hours,
+        "core_hours": billed_core_hours(needs, site),
+        "disk_bytes": round(sum(each.disk_bytes for each in needs)),
+        "files": sum(each.files for each in needs),
+    }
+
+
+def _overall(total: Mapping[str, Any], beyond: Mapping[str, Any]) -> dict[str, Any]:
+    keys = [key for key in SUMMED if key in beyond]
+    basis = {key: "assumed" if beyond[key] else total["basis"][key] for key in keys}
+    return {key: total[key] + beyond[key] for key in keys} | {"basis": basis}
 
 
 def _warning_entries(warnings: Iterable[KindAndText]) -> dict[str, list[str]]:

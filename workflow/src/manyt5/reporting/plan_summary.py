@@ -28,7 +28,7 @@ def plan_summary(plan: Plan) -> str:
 
 
 def _totals(plan: Plan) -> Iterator[str]:
-    total, count = plan["total"], len(plan["models"])
+    total, count = plan["overall"], len(plan["models"])
     hours = {
         key: cell(total, key, amount_text) for key in total if key.endswith(("hours", "_left"))
     }
@@ -38,8 +38,9 @@ def _totals(plan: Plan) -> Iterator[str]:
         else ""
     )
     yield (
-        f"The total for {count:,} {'model' if count == 1 else 'models'} is {hours['device_hours']} "
-        f"device-hours, billed as {hours['billed_gpu_hours']} GPU-hours{left}."
+        f"The total for {count:,} {'model' if count == 1 else 'models'}, with evaluation and "
+        f"baselines, is {hours['device_hours']} device-hours, billed as "
+        f"{hours['billed_gpu_hours']} GPU-hours{left}."
     )
     yield (
         f"Other jobs take {hours['core_hours']} core-hours, and the results "

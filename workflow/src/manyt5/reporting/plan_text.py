@@ -52,10 +52,11 @@ def with_epochs(model: Mapping[str, Any]) -> dict[str, Any]:
 
 def notes(plan: Mapping[str, Any]) -> Iterator[str]:
     """Yields what the plan's figures leave out, and what they rest on."""
-    if plan["ner"]["finetunes"]:
+    if (scoring := plan["evaluation"])["finetunes"]:
         yield (
-            f"Scoring named entities takes {plan['ner']['finetunes']:,} more fine-tunes, and about "
-            f"{amount_text(plan['ner']['billed_gpu_hours'])} more billed GPU-hours."
+            f"Evaluation takes {scoring['finetunes']:,} fine-tunes ({scoring['jobs_left']:,} jobs "
+            f"are left), and about {amount_text(scoring['billed_gpu_hours'])} of the billed "
+            "GPU-hours."
         )
     if adopting := [model for model in plan["models"] if model.get("same_training_as")]:
         first, count = adopting[0], len(adopting)
@@ -70,6 +71,8 @@ def notes(plan: Mapping[str, Any]) -> Iterator[str]:
 
 def plan_table(plan: Mapping[str, Any]) -> str:
     entries = [*map(with_epochs, plan["models"]), {"name": "total", **plan["total"]}]
+    if any(plan["evaluation"].values()):
+        entries.append({"name": "with evaluation and baselines", **plan["overall"]})
     rows = [
         [entry["name"], *(cell(entry, key, show) for key, (_, show) in COLUMNS.items())]
         for entry in entries

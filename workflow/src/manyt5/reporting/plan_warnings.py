@@ -149,13 +149,22 @@ def campaign_warnings_by_kind(graph: Graph, billed_gpu_hours_left: float) -> Ite
     over_budget = budget_problem(billed_gpu_hours_left, graph.campaign)
     by_kind: dict[str, Iterable[str | None]] = {
         "repeats": _savings_in_all(graph),
-        "limits": [*limit_problems(graph.unfinished), over_budget],
+        "limits": [*limit_problems(graph.unfinished), over_budget, _whole_nodes_for_scores(graph)],
         "blocked": graph.problems,
         "started": graph.warnings,
         "guesses": [*graph.guesses, _unknown_sizes(graph)],
         "input": [*graph.missing_evaluation_files, *graph.campaign.warnings],
     }
     return ((kind, text) for kind, texts in by_kind.items() for text in texts if text)
+
+
+def _whole_nodes_for_scores(graph: Graph) -> str | None:
+    site, hardware = graph.campaign.config.site, graph.campaign.hardware
+    if site.short_gpu_partition or hardware.single_node or hardware.devices_per_node == 1:
+        return None
+    count = sum(not each.makes_a_model for stage in graph.unfinished for each in stage.trainings)
+    advice = "set `short_gpu_partition` under `site` to run several to a job, on one device"
+    return f"{count:,} fine-tunes for evaluation each take a node; {advice}" if count else None
 
 
 def _savings_in_all(graph: Graph) -> Iterator[str]:

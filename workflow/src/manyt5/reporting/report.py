@@ -1,6 +1,7 @@
 """This module writes `report.html`, which is one page with nothing to fetch, and `scores.tsv`."""
 
 import time
+import zlib
 from pathlib import Path
 
 import jinja2
@@ -13,22 +14,30 @@ from manyt5.reporting.activity import Activity
 from manyt5.reporting.curves import read_curves
 from manyt5.reporting.overlays import overlays
 from manyt5.reporting.plan import make_plan
+from manyt5.reporting.scores.page import milestone_charts, page_boards
 from manyt5.reporting.status import model_statuses
 from manyt5.reporting.tables import tsv_text
 from manyt5.results.history import stream_metrics
 from manyt5.results.records import fingerprint
 from manyt5.results.scores import Score, read_scores
-from manyt5.stages.evaluate import EvaluateStage
 from manyt5.stages.graph import Graph
 from manyt5.stages.registry import stage_of_rule
+from manyt5.stages.scoring.evaluate import EvaluateStage
 from manyt5.stages.spec import CpuSpec
 from manyt5.stages.stage import AnyStage
+
+_FAILED = "no data: it failed"
 
 
 def _state_of(graph: Graph) -> str:
     """Gives a fingerprint that changes when a model is added, removed or scored."""
-    scored = graph.of_kind(EvaluateStage)
-    return fingerprint({s.spec.label: s.manifest and s.manifest.to_json() for s in scored})
+    state = {}
+    for stage in graph.of_kind(EvaluateStage):
+        path = stage.spec.results.scores(stage.spec.model, stage.spec.step)
+        # A fine-tune adds its score to the file, and leaves the manifest as it is.
+        content = zlib.crc32(path.read_bytes()) if path.exists() else None
+        state[stage.spec.label] = [stage.manifest and stage.manifest.to_json(), content]
+    return fingerprint(state)
 
 
 def report_is_current(graph: Graph) -> bool:
@@ -59,11 +68,12 @@ def write_report(graph: Graph, activity: Activity) -> Path:
             }
         )
     scores = [
-        {"model": name, **score._asdict()}
+        {"model": name, **score._asdict(), "step": step}
         for name in campaign.scored_models
-        for score in read_scores(campaign.results.scores(name))
+        for step in [*campaign.results.scored_steps(name), None]
+        for score in read_scores(campaign.results.scores(name, step))
     ]
-    table = tsv_text(scores, columns=["model", *Score._fields])
+    table = tsv_text(scores, columns=["model", *Score._fields, "step"])
     write_atomically(campaign.results.score_table, table.encode(errors="replace"))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("manyt5.reporting"),
@@ -86,7 +96,9 @@ def write_report(graph: Graph, activity: Activity) -> Path:
         plan=plan,
         models=models,
         overlays=list(overlays(graph, curves)),
-        scores=[score for score in scores if not score["subset"]],
+        boards=list(page_boards(campaign)),
+        milestones=list(milestone_charts(graph)),
+        failed_scores=[score for score in scores if score["note"].startswith(_FAILED)],
         language_names={code: each.row.name for code, each in campaign.languages.items()},
         on_cpus=campaign.hardware.accelerator == "cpu",
         billing=billed_per_device_hour(campaign.config.site, campaign.hardware),

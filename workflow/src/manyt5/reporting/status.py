@@ -51,10 +51,9 @@ def model_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
 
 def baseline_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
     """Gives each baseline's status, which has no steps, since a baseline has no training."""
-    stages = {name: graph.stages_of(name) for name in graph.campaign.config.baselines}
     return [
-        ModelStatus(name=name, **_whereabouts(own, own[-1], activity))
-        for name, own in stages.items()
+        ModelStatus(name=name, **_whereabouts(graph, name, graph.evaluation_of(name), activity))
+        for name in graph.campaign.config.baselines
     ]
 
 
@@ -97,10 +96,11 @@ def all_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
 
 
 def _whereabouts(
-    stages: list[AnyStage], shown_when_done: AnyStage, activity: Activity
+    graph: Graph, model: str, shown_when_done: AnyStage, activity: Activity
 ) -> dict[str, Any]:
     """Gives the fields of a status that say which stage a model is at, and how that goes."""
-    stage = _current_stage(pending_stages(each for each in stages if each.is_goal), activity)
+    goals = (each for each in [*graph.stages_of(model), *graph.scoring_of(model)] if each.is_goal)
+    stage = _current_stage(pending_stages(goals), activity)
     spec = (stage or shown_when_done).spec
     job, log = activity.of(spec.rule, spec.label), spec.results.log(spec.rule, spec.label)
     failure = _failure(spec, job) if stage else None
@@ -123,7 +123,7 @@ def _model_status(name: str, graph: Graph, activity: Activity) -> ModelStatus:
     speed = next((a.tokens_per_second for a in reversed(attempts) if a.tokens_per_second), None)
     wall_hours = model.input_tokens / speed / 3600 if speed else model.wall_hours
     logged = sum(attempt.devices * attempt.seconds for attempt in attempts) / 3600
-    accounted = (training.node_hours or 0) * graph.campaign.hardware.devices_per_node
+    accounted = (training.node_hours or 0) * stage.spec.hardware.devices_per_node
     # Accounting counts whole seconds, and may have forgotten early jobs.
     is_accounted = training.node_hours is not None and accounted >= 0.9 * logged
     started = graph.campaign.started.get(name)
@@ -131,7 +131,7 @@ def _model_status(name: str, graph: Graph, activity: Activity) -> ModelStatus:
     extensions = len({attempt.last_step for attempt in attempts}.intersection(ends))
     return ModelStatus(
         name=name,
-        **_whereabouts(graph.stages_of(name), stage, activity),
+        **_whereabouts(graph, name, stage, activity),
         step=step,
         steps=model.run.steps,
         loss=rows[-1]["loss"] if rows else None,
@@ -150,9 +150,14 @@ def _current_stage(pending: list[AnyStage], activity: Activity) -> AnyStage | No
     A mixture can have many stages under way; one that is failed or held matters most.
     """
 
-    def urgency(stage: AnyStage) -> tuple[bool, bool, bool]:
+    def urgency(stage: AnyStage) -> tuple[bool, bool, bool, bool]:
         job = activity.of(stage.spec.rule, stage.spec.label)
-        return bool(_failure(stage.spec, job)), bool(job.hold), job.is_active
+        return (
+            bool(_failure(stage.spec, job)),
+            bool(job.hold),
+            job.is_active,
+            bool(stage.trainings and stage.models),
+        )
 
     unfinished = [stage for stage in pending if not stage.manifest]
     ready = [stage for stage in unfinished if all(up.manifest for up in stage.pending_upstream)]

@@ -14,6 +14,11 @@ PROGRESS = "progress.json"
 SHARD_FILES = "train-*.zst"
 UNIT_NOTES = "unit-*.json"
 SCORE_PARTS = "part-*.json"
+SCORE_SHEET = "sheet.json"
+SHEET_LOCK = ".sheet-lock"
+TEST_ANSWERS = "answers-*.jsonl"
+# A fine-tune keeps the result of each example that it was scored on in this file.
+ITEMS = "items.json"
 LOCK = ".lock"
 CANCELLED = "cancelled"
 
@@ -41,21 +46,30 @@ class Results:
     def train(self, model: str) -> Path:
         return self.models / model / "train"
 
-    def export(self, model: str) -> Path:
-        return self.models / model / "hf"
+    def export(self, model: str, step: int | None = None) -> Path:
+        return self.models / model / ("hf" if step is None else f"hf-step-{step}")
+
+    def held_out(self, model: str) -> Path:
+        return self.models / model / "held_out"
 
     def ner(self, model: str, language: str) -> Path:
         return self.models / model / "ner" / language
 
-    def evaluation(self, model: str) -> Path:
-        return self.models / model / "evaluation"
+    def evaluation(self, model: str, step: int | None = None) -> Path:
+        return self.models / model / ("evaluation" if step is None else f"evaluation-step-{step}")
 
     @property
     def score_table(self) -> Path:
         return self.root / "scores.tsv"
 
-    def scores(self, model: str) -> Path:
-        return self.models / model / "scores.json"
+    def scores(self, model: str, step: int | None = None) -> Path:
+        return (self.model(model) if step is None else self.evaluation(model, step)) / "scores.json"
+
+    def scored_steps(self, model: str) -> list[int]:
+        """Gives the milestones of a model that have scores."""
+        paths = self.model(model).glob("evaluation-step-*/scores.json")
+        steps = (path.parent.name.rpartition("-")[2] for path in paths)
+        return sorted(int(step) for step in steps if step.isdecimal())
 
     def pretrained(self, label: str) -> Path:
         return self.root / "pretrained" / label

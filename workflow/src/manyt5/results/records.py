@@ -186,3 +186,8 @@ def finished_manifest(
     if manifest.fingerprint != expected_fingerprint:
         raise UserError(f"{folder} was redone after this job was submitted; run snakemake again")
     return manifest
+
+
+def is_finished(folder: Path, expected_fingerprint: str) -> bool:
+    record = Record.read_if_whole(folder)
+    return bool(record and record.manifest and record.manifest.fingerprint == expected_fingerprint)

@@ -21,18 +21,24 @@ class Score(NamedTuple):
     note: str = ""
 
 
-def read_scores(path: Path) -> list[Score]:
+def read_score_file(path: Path) -> dict[str, dict[str, Any]]:
+    """Gives the content by task and language, which is empty if there is no such file."""
     try:
-        tasks = dict(_items(json.loads(path.read_bytes()) if path.exists() else {}))
+        content = json.loads(path.read_bytes()) if path.exists() else {}
     except ValueError as error:
         raise UserError(f"{path} is not JSON ({error}); mend or remove it") from None
+    return {task: dict(_items(languages)) for task, languages in _items(content)}
+
+
+def read_scores(path: Path) -> list[Score]:
+    tasks = read_score_file(path)
     absent = [
         Score(task, language, "", "", None, f"no data: {why}")
         for task, languages in _items(tasks.pop(NO_DATA, {}))
         for language, why in _items(languages)
     ]
     found = [
-        Score(task, language, *measured)
+        Score(task, language, *measured, note_on(measures))
         for task, languages in tasks.items()
         for language, measures in _items(languages)
         for measured in _numbers(measures)
@@ -40,10 +46,18 @@ def read_scores(path: Path) -> list[Score]:
     return found + absent
 
 
+def note_on(measures: Mapping[str, Any]) -> str:
+    """Says what a reader has to know before using a score."""
+    notes = ["not decontaminated"] if measures.get("decontaminated") is False else []
+    if missing := measures.get("seeds_missing"):
+        notes.append(f"{missing} of its {missing + measures['seeds']} seeds have no result")
+    return "; ".join(notes)
+
+
 def _numbers(measures: Any, subset: str = "") -> Iterator[tuple[str, str, float]]:
     for key, value in _items(measures):
         if isinstance(value, int | float):
-            yield subset, key, value
+            yield subset, key, int(value) if isinstance(value, bool) else value
         for name, inner in _items(value):
             yield from _numbers(inner, name)
 

@@ -22,6 +22,8 @@ from manyt5.settings.training import Defaults, ModelSettings, Seed, merge_settin
 from manyt5.settings.variants import VariantSettings
 
 CONFIG_FILE = Path("config/config.yaml")
+# These keys under `evaluation` hold a fine-tune's settings, whose alternatives replace each other.
+_TUNING_KEYS = ("ner_settings", "sib200_settings")
 
 
 def _without_patterns(path: str) -> str:
@@ -86,13 +88,14 @@ class Config:
     baselines: Mapping[str, Baseline]
     site: Site
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    sib200_settings: Mapping[str, Any] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         """Gives the config in the form of its file, with `defaults` and `site` filled in."""
         content = {each.name: getattr(self, each.name) for each in fields(self)}
-        ner_settings = merge_settings(TuningSettings, content.pop("ner_settings"))
+        tuning = {key: merge_settings(TuningSettings, content.pop(key)) for key in _TUNING_KEYS}
         content["defaults"] = merge_settings(Defaults, self.defaults)
-        content["evaluation"] = self.evaluation.model_copy(update={"ner_settings": ner_settings})
+        content["evaluation"] = self.evaluation.model_copy(update=tuning)
         return dict(to_jsonable_python(content))
 
 
@@ -108,7 +111,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
     unsettled: dict[str, Any] = {"defaults": {}, "mixtures": {}, "variants": {}, "finetunes": {}}
     site = read(Site, profile / "site.yaml") if profile else {}
     given = unsettled | {"site": site, "evaluation": {}}
-    ner_settings: dict[str, Any] = {}
+    tuning: dict[str, dict[str, Any]] = {key: {} for key in _TUNING_KEYS}
     for origin in [CONFIG_FILE, *overrides]:
         layer = read(ConfigFile, origin)
         merged = {key: _merged(given[key], layer.get(key, {})) for key in ("site", "evaluation")}
@@ -118,7 +121,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
                 name: overlay(given[key].get(name, {}), settings)
                 for name, settings in layer.get(key, {}).items()
             }
-        ner_settings = overlay(ner_settings, merged["evaluation"].pop("ner_settings", {}))
+        tuning = {key: overlay(tuning[key], merged["evaluation"].pop(key, {})) for key in tuning}
         given = given | layer | merged
     problems.raise_if_any()
 
@@ -133,7 +136,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
         mixtures=given["mixtures"],
         finetunes=given["finetunes"],
         evaluation=top.evaluation,
-        ner_settings=ner_settings,
+        **tuning,
         baselines=top.baselines,
         site=top.site,
         variants=given["variants"],

@@ -1,14 +1,16 @@
 """These are the settings of evaluation and of the baselines that are scored beside our models."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from manyt5.files.values import EmptyIfNull, Listed, Maybe, Strict
+from manyt5.files.values import EmptyIfNull, Keyword, Listed, Maybe, Strict
 from manyt5.settings import limits
 from manyt5.settings.finetuning import Name, TuningSettings
 from manyt5.settings.names import language_code
+
+_MOST_SEEDS = 20
 
 
 class EvaluationSettings(Strict):
@@ -20,6 +22,12 @@ class EvaluationSettings(Strict):
     multiblimp: Maybe[str] = None
     ner: Maybe[str] = None
     ner_settings: Annotated[TuningSettings, EmptyIfNull] = TuningSettings()
+    ner_protocol: Annotated[Literal["manyt5", "hplt"], Keyword] = "manyt5"
+    sib200: Maybe[str] = None
+    sib200_settings: Annotated[TuningSettings, EmptyIfNull] = TuningSettings()
+    texts: Maybe[str] = None
+    seeds: Annotated[limits.Tally, Field(le=_MOST_SEEDS)] = 1
+    text_passages: limits.Tally = 1_024
     held_out_passages: limits.Tally = 128
     passage_characters: Annotated[limits.Length, Field(ge=20)] = 1_000
 
@@ -29,6 +37,11 @@ class Baseline(Strict):
     languages: Listed[Annotated[str, AfterValidator(language_code)]] = Field(default=[])
 
 
+def short_name(model: str) -> str:
+    """Gives the last part of a Hub name or a path, in characters that can name a folder."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", model.rstrip("/").rpartition("/")[2])
+
+
 def _baselines(value: Any) -> Any:
     """Turns one model, a list or a mapping into a mapping from names to baselines.
 
@@ -36,7 +49,7 @@ def _baselines(value: Any) -> Any:
     """
     if isinstance(value, str | list):
         sources = list(map(str, value)) if isinstance(value, list) else [value]
-        value = {re.sub(r"[^\w-]", "_", s.rstrip("/").rpartition("/")[2]): s for s in sources}
+        value = {short_name(s): s for s in sources}
         if len(value) < len(sources):
             raise ValueError("two of them end alike; write them as `name: model` pairs")
     if isinstance(value, dict):

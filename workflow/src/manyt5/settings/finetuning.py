@@ -17,6 +17,7 @@ from manyt5.settings import limits
 from manyt5.settings.names import safe_name
 from manyt5.settings.training import TrainingSettings
 
+MOST_BEAMS = 64
 Name = Annotated[str, AfterValidator(safe_name)]
 _OneOrMany = BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])
 _Paths = Annotated[list[str], _OneOrMany]
@@ -50,6 +51,7 @@ class TuningSettings(TrainingSettings):
     validation_sequences: limits.Tally = 1_024
     early_stopping_patience: Maybe[limits.Tally] = 5
     generation_examples: limits.TallyOrZero = 500
+    beams: Annotated[limits.Tally, Field(le=MOST_BEAMS)] = 1
     special_tokens: Annotated[Literal["text", "tokens"], Keyword] = "text"
     add_tokens: Annotated[list[str], _OneOrMany, AfterValidator(_without_spaces)] = Field(
         default=[]
@@ -69,6 +71,7 @@ class TuningSettings(TrainingSettings):
 class _Pairs(Strict):
     train: _Paths = Field(default=[])
     validation: _Paths = Field(default=[])
+    test: _Paths = Field(default=[])
     input_field: str = "input"
     target_field: str = "target"
     template: Maybe[str] = None
@@ -80,5 +83,5 @@ class TaskSettings(_Pairs):
 
 
 class FinetuneSettings(TuningSettings, _Pairs):
-    base: str = ""
+    base: str | list[str] = ""
     tasks: Annotated[dict[Name, TaskSettings], EmptyIfNull] = Field(default={})

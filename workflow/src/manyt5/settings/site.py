@@ -36,6 +36,7 @@ class Site(Strict):
     cpu_partition: Maybe[str] = None
     gpu_partition: Maybe[str] = None
     pilot_partition: Maybe[str] = None
+    short_gpu_partition: Maybe[str] = None
     partitions: dict[str, Partition] = Field(default={})
     sbatch_options: dict[str, Maybe[str]] = Field(default={})
     cpu_job_max_cores: limits.Units = 64

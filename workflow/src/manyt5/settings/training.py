@@ -60,6 +60,7 @@ class TextSettings(Strict):
     validation_characters: limits.TextSize = 5 * 10**6
     max_record_mb: limits.Amount = 16.0
     max_malformed_share: Annotated[Real, Field(le=1)] = 0.01
+    decontaminate: Switch = False
 
 
 class UpdateSettings(Strict):
@@ -181,6 +182,7 @@ class ModelSettings(RecipeSettings, TrainingSettings):
     # None means the config's seed, which also samples the text.
     seed: Maybe[Seed] = None
     export: Annotated[ExportChoice, Keyword] = "last"
+    score_milestones: Switch = False
 
 
 class Defaults(ModelSettings, TextSettings):

@@ -1,6 +1,7 @@
 """The shard stage's work samples a corpus, holds out validation text, and accounts for it all."""
 
 import io
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
@@ -20,9 +21,11 @@ from manyt5.sharding.tally import Tally
 from manyt5.sharding.units import UnitResult, UnitWriter, texts_of
 from manyt5.sharding.validation_split import Candidates
 from manyt5.sources.corpus import work_units
+from manyt5.stages.scoring.evaluation_task import evaluation_tasks
 from manyt5.stages.shard import ShardManifest, ShardSpec
 
 _PLAN = "plan.json"
+_Test = Callable[[bytes], bool]
 
 
 @dataclass
@@ -50,6 +53,7 @@ class _Scan:
                 self.documents += copies
                 self.characters += copies * len(text.decode())
         self.documents_not_sampled = sum(tally.documents_not_sampled for tally in self.tallies)
+        self.documents_contaminated = sum(unit.documents_contaminated for unit in units)
 
     @property
     def corpus_size(self) -> Size:
@@ -60,7 +64,8 @@ class _Scan:
 def shard(spec: ShardSpec, cores: int) -> Outcome:
     reader = Reader(spec.corpus.root, spec.settings, spec.seed)
     own = _read_own_validation(spec, reader)
-    scan = _scan_until_enough(spec, reader, own, cores)
+    is_contaminated, unread_tests = _contamination_test(spec)
+    scan = _scan_until_enough(spec, reader, own, is_contaminated, cores)
     validation, returned = _hold_out(spec, scan) if not own.documents else (own.documents, [])
     validation_characters = sum(len(document.decode()) for document in validation)
     write_atomically(spec.folder / shards.VALIDATION, shards.pack(validation))
@@ -81,6 +86,7 @@ def shard(spec: ShardSpec, cores: int) -> Outcome:
         documents_malformed=sum(tally.documents_malformed for tally in tallies),
         documents_also_in_validation=sum(u.documents_also_in_validation for u in scan.units),
         documents_validation_unused=own_documents - len(own.documents),
+        documents_contaminated=scan.documents_contaminated,
         characters_train=int(index["characters"].sum()),
         characters_validation=validation_characters,
         characters_in_corpus=round(scan.corpus_size.characters),
@@ -92,7 +98,7 @@ def shard(spec: ShardSpec, cores: int) -> Outcome:
     return Outcome(
         summary=f"{documents_train:,} documents to train on and {len(validation):,} to validate",
         manifest=manifest,
-        warnings=shard_warnings(spec, manifest, tallies),
+        warnings=[*shard_warnings(spec, manifest, tallies), *unread_tests],
         outputs=[spec.folder / name for name in names],
         scratch=[
             *(spec.folder / name for name in (_PLAN, PROGRESS)),
@@ -100,6 +106,22 @@ def shard(spec: ShardSpec, cores: int) -> Outcome:
             *(path for path in spec.folder.glob(SHARD_FILES) if path.name not in names),
         ],
     )
+
+
+def _contamination_test(spec: ShardSpec) -> tuple[_Test | None, list[str]]:
+    """Gives the test for a document, and a warning for each test file that cannot be read."""
+    if not spec.test_files:
+        return None, []
+    # An overlay that was built for an earlier release lacks its library.
+    from manyt5.sharding.contamination import Matcher
+
+    sentences, warnings = list[str](), []
+    for file in spec.test_files:
+        try:
+            sentences += evaluation_tasks()[file.task].test_sentences(file.path)
+        except UserError as error:
+            warnings.append(f"the text is not decontaminated against one file: {error}")
+    return Matcher(sentences).is_in, warnings
 
 
 def _read_own_validation(spec: ShardSpec, reader: Reader) -> _OwnValidation:
@@ -117,7 +139,9 @@ def _read_own_validation(spec: ShardSpec, reader: Reader) -> _OwnValidation:
     return own
 
 
-def _scan_until_enough(spec: ShardSpec, reader: Reader, own: _OwnValidation, cores: int) -> _Scan:
+def _scan_until_enough(
+    spec: ShardSpec, reader: Reader, own: _OwnValidation, is_contaminated: _Test | None, cores: int
+) -> _Scan:
     """Reads the corpus into shards until the sample is large enough and has validation text.
 
     One pass nearly always does. Another follows if the files' heads misled the estimate.
@@ -132,11 +156,18 @@ def _scan_until_enough(spec: ShardSpec, reader: Reader, own: _OwnValidation, cor
         plan = plan_sample(size, settings, needs_validation)
     while True:
         write_json(spec.folder / _PLAN, {"plan": asdict(plan)})
-        scan = _scan(spec, UnitWriter(spec.folder, reader, plan, own.hashes), cores)
+        scan = _scan(
+            spec, UnitWriter(spec.folder, reader, plan, own.hashes, is_contaminated), cores
+        )
         refuse_malformed(spec, scan.tallies + own.tallies)
         if plan.rate < 1 and scan.characters < settings.sample_characters:
             better = plan_sample(scan.corpus_size, settings, needs_validation)
             plan = replace(better, rate=min(1.0, max(better.rate, 1.2 * plan.rate)))
+        elif not scan.documents and scan.documents_contaminated:
+            raise UserError(
+                f"every document of {spec.corpus.location} holds test text; check that `corpus` "
+                "and `evaluation` name different files, or switch `decontaminate` off"
+            )
         elif not scan.documents:
             raise UserError(f"{spec.corpus.location} holds no text to train on; check `corpus`")
         elif needs_validation and not scan.candidates.copies:

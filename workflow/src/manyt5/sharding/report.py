@@ -77,6 +77,11 @@ def shard_warnings(spec: ShardSpec, manifest: ShardManifest, tallies: Sequence[T
             f"{manifest.documents_also_in_validation:,} training documents are also in the "
             "validation split, and are not trained on"
         )
+    if manifest.documents_contaminated:
+        warnings.append(
+            f"{manifest.documents_contaminated:,} documents hold text of a test split, and are not "
+            "trained on"
+        )
     stated, found = spec.stated_characters, manifest.characters_in_corpus
     if stated and not found / 2 < stated < found * 2:
         warnings.append(

@@ -1,7 +1,7 @@
 """A unit is a group of corpus files that becomes one shard. A finished one is never read again."""
 
 import base64
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ class UnitResult:
     candidates: Candidates
     documents_also_in_validation: int
     unreadable_files: Sequence[str] = ()
+    documents_contaminated: int = 0
 
 
 def texts_of(reader: Reader, tally: Tally) -> Iterator[str]:
@@ -45,6 +46,7 @@ class UnitWriter:
     plan: SamplePlan
     # These are the hashes of the data set's own validation split, if it has one.
     barred_hashes: Set[int]
+    is_contaminated: Callable[[bytes], bool] | None = None
 
     def __call__(self, task: tuple[int, Sequence[CorpusFile]]) -> UnitResult:
         number, files = task
@@ -66,7 +68,7 @@ class UnitWriter:
     def _write(self, number: int, files: Sequence[CorpusFile]) -> UnitResult:
         reader = replace(self.reader, sample_rate=self.plan.rate)
         tallies = [Tally(file.name) for file in files]
-        candidates, barred = Candidates(), 0
+        candidates, barred, contaminated = Candidates(), 0, 0
         candidate_limit = int(self.plan.candidate_share * HASH_RANGE)
         self._note_path(number).unlink(missing_ok=True)
         with (self.folder / shard_name(number)).open("wb") as file:
@@ -76,13 +78,15 @@ class UnitWriter:
                 text_hash = hash_bytes(document)
                 if text_hash in self.barred_hashes:
                     barred += 1
+                elif self.is_contaminated and self.is_contaminated(document):
+                    contaminated += 1
                 elif text_hash < candidate_limit:
                     candidates.add(document)
                 else:
                     writer.add(document, len(text))
             blocks = writer.finish()
             flush_to_disk(file)
-        return UnitResult(blocks, tallies, candidates, barred)
+        return UnitResult(blocks, tallies, candidates, barred, documents_contaminated=contaminated)
 
     def _note_path(self, number: int) -> Path:
         return self.folder / UNIT_NOTES.replace("*", f"{number:03}")
@@ -94,6 +98,7 @@ class UnitWriter:
             "tallies": [asdict(tally) for tally in result.tallies],
             "candidates": {text.decode(): n for text, n in result.candidates.copies.items()},
             "documents_also_in_validation": result.documents_also_in_validation,
+            "documents_contaminated": result.documents_contaminated,
         }
         write_json(self._note_path(number), note)
         write_json(self.folder / PROGRESS, {"shard": number, "plan": inputs["plan"]})
@@ -111,4 +116,5 @@ class UnitWriter:
             [Tally(**tally) for tally in note["tallies"]],
             Candidates({text.encode(): n for text, n in note["candidates"].items()}),
             note["documents_also_in_validation"],
+            documents_contaminated=note.get("documents_contaminated", 0),
         )

@@ -23,10 +23,15 @@ _FIXED_IN_OUR_T5 = {
 _KNOWN_SHAPES = {
     f"google/mt5-{size}": NAMED_SHAPES[size] for size in ("small", "base", "large", "xl", "xxl")
 }
+MT5_VOCAB_SIZE = 250_112
+
+
+def is_mt5(base: Pretrained) -> bool:
+    return base.name in _KNOWN_SHAPES and base.on_hub is not None
 
 
 def base_shape(base: Pretrained) -> Shape:
-    if base.on_hub and base.name in _KNOWN_SHAPES:
+    if is_mt5(base):
         return _KNOWN_SHAPES[base.name]
     return t5_shape(base.name, base.config())
 

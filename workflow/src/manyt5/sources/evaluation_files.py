@@ -36,12 +36,13 @@ class EvaluationFolder:
 
     @property
     def problem(self) -> str | None:
-        """Says so if the folder is named but has no files, which stops only a run that needs it."""
+        """Says so if the folder is named but has no files."""
         if self._folder is None or self.files:
             return None
         return (
             f"evaluation.{self._key} is {self._folder}, which holds no "
-            f"{' or '.join(self._patterns)}; put the files there, or remove the key"
+            f"{' or '.join(self._patterns)}, and so gives no new scores; put the files there, or "
+            "remove the key"
         )
 
     @property

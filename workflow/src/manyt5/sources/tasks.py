@@ -19,13 +19,15 @@ Pair = tuple[str, str]
 class Task(Strict):
     train: list[Path]
     validation: list[Path]
-    # Only named entities have a test split, and need no fields.
+    # Only the fine-tunes of evaluation tasks have a test split here, and they need no fields.
     test: list[Path] = []  # noqa: RUF012
     input_field: str = "input"
     target_field: str = "target"
     template: str | None = None
     weight: float | None = None
     columns: list[str] = []  # noqa: RUF012
+    # HPLT's protocol for named entities asks for this.
+    is_lower_cased: bool = False
 
     @property
     def missing_files(self) -> list[Path]:

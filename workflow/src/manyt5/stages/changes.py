@@ -8,6 +8,7 @@ from manyt5.campaign.identity_values import identity_values
 from manyt5.recipe.schedule import EXTENSIBLE_SCHEDULES
 from manyt5.recipe.shapes import NAMED_SHAPES
 from manyt5.results.records import Identity, fingerprint
+from manyt5.stages.scoring.contamination import AGAINST
 
 
 def forbidden_changes(
@@ -84,6 +85,8 @@ def _changes(saved: Identity, current: Identity, suffix: str = "") -> Iterator[s
             for name in sorted(saved[key].keys() & current[key].keys()):
                 if saved[key][name] != current[key][name]:
                     yield f"the corpus file {name}{suffix} changed its size"
+        elif key == AGAINST:
+            continue  # It changes only together with `decontaminate`.
         elif key in ("base_training", "base_weights"):
             yield "its base has got other weights"
         elif not (key == "seed" and suffix):

@@ -49,7 +49,9 @@ class FinetuneStage(TuningStage[FinetuneSpec]):
         else:
             self.base = outside_model(graph, finetune.base, campaign.started.get(name))
         spec = FinetuneSpec(
-            **tuning_fields(campaign, finetune, self.base, campaign.started.get(name)),
+            **tuning_fields(
+                campaign, finetune, self.base, campaign.started.get(name), campaign.config.seed
+            ),
             model=name,
             built_in_defaults=campaign.built_in_defaults(name),
         )

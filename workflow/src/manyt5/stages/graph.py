@@ -9,7 +9,6 @@ from manyt5.files.errors import Problems, UserError
 from manyt5.forecast.speed import Speeds
 from manyt5.results.records import Identity, Record
 from manyt5.stages.changes import forbidden_changes, repeated_trainings
-from manyt5.stages.evaluation_task import EvaluationTask, evaluation_tasks
 from manyt5.stages.export import ExportStage
 from manyt5.stages.families import Families
 from manyt5.stages.fetch import outside_model
@@ -17,6 +16,8 @@ from manyt5.stages.finetune import FinetuneStage
 from manyt5.stages.identities import Identities
 from manyt5.stages.obstacles import Obstacles
 from manyt5.stages.registry import STAGES
+from manyt5.stages.scoring.evaluate import EvaluateStage
+from manyt5.stages.scoring.evaluation_task import EvaluationTask, evaluation_tasks
 from manyt5.stages.shard import ShardStage
 from manyt5.stages.stage import AnyStage, ModelSource, pending_stages
 from manyt5.stages.tokenize import TokenizeStage
@@ -45,12 +46,12 @@ class Graph:
         self.identities = Identities(self)
         self.families = Families(self)
         for kind in STAGES:
-            problems = Problems()
-            for name in kind.names(campaign):
-                with problems.collecting():
-                    self.get(kind, name)
-            problems.raise_if_any()
-        self.stages = sorted(self._stages.values(), key=lambda stage: STAGES.index(type(stage)))
+            kind.add_to(self)
+        self.stages = sorted(self.built_so_far, key=lambda stage: STAGES.index(type(stage)))
+
+    @property
+    def built_so_far(self) -> list[AnyStage]:
+        return list(self._stages.values())
 
     def get(self, kind: type[_Stage], *names: str, **details: Any) -> _Stage:
         """Gives the stage of a kind that has these names, and builds it if it is not there yet."""
@@ -65,6 +66,15 @@ class Graph:
         if model in self.campaign.models:
             return self.get(TrainStage, model)
         return self.get(FinetuneStage, model)
+
+    def evaluation_of(self, model: str) -> EvaluateStage:
+        return self.get(EvaluateStage, model)
+
+    def scoring_of(self, model: str) -> list[AnyStage]:
+        """Gives a model's evaluation, and the stages whose jobs are yet to add a score to it."""
+        evaluation = self.evaluation_of(model)
+        jobs = (each.done_by for each in evaluation.tunings if each.is_needed)
+        return [evaluation, *dict.fromkeys(jobs)]
 
     def is_trained(self, model: str) -> bool:
         """Tells whether a model's training has finished.
@@ -148,7 +158,15 @@ class Graph:
 
     @property
     def missing_evaluation_files(self) -> list[str]:
-        return [problem for t in self.evaluation_tasks.values() if (problem := t.folder.problem)]
+        """Names the missing files, each of which costs only its own scores."""
+        problems = [each for task in self.evaluation_tasks.values() for each in task.problems()]
+        shards = (stage.spec for stage in self.of_kind(ShardStage) if not stage.manifest)
+        if bare := [s.language for s in shards if s.settings.decontaminate and not s.test_files]:
+            problems.append(
+                f"`decontaminate` has no test files for {', '.join(bare)}; name them under "
+                "`evaluation` before the training starts"
+            )
+        return problems
 
     @cached_property
     def speeds(self) -> Speeds:

@@ -1,18 +1,23 @@
 """This module lists the stages. Everything that deals with all of them loops over this list."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from manyt5.files.errors import UserError
 from manyt5.files.storage import read_json
 from manyt5.stages.adopt import AdoptStage
-from manyt5.stages.evaluate import EvaluateStage
 from manyt5.stages.export import ExportStage
 from manyt5.stages.fetch import FetchStage
 from manyt5.stages.finetune import FinetuneStage
-from manyt5.stages.ner import NerStage
 from manyt5.stages.pilot import PilotStage
+from manyt5.stages.scoring.bundle import BundleStage
+from manyt5.stages.scoring.evaluate import EvaluateStage
+from manyt5.stages.scoring.milestones import EvaluateStepStage, ExportStepStage
+from manyt5.stages.scoring.ner import NerStage
+from manyt5.stages.scoring.sib200 import Sib200Stage
 from manyt5.stages.shard import ShardStage
 from manyt5.stages.spec import Spec
 from manyt5.stages.stage import AnyStage
@@ -30,8 +35,12 @@ STAGES: list[type[AnyStage]] = [
     TrainStage,
     FinetuneStage,
     ExportStage,
+    ExportStepStage,
     NerStage,
+    Sib200Stage,
     EvaluateStage,
+    EvaluateStepStage,
+    BundleStage,
 ]
 
 
@@ -47,6 +56,11 @@ def read_spec(path: Path) -> Spec:
     if content is None:
         raise UserError(f"the job's spec {path} is gone; run snakemake again")
     fields = {key: content[key] for key in content.keys() - {"format_version", "folder"}}
+    return spec_of(fields, path)
+
+
+def spec_of(fields: Mapping[str, Any], path: Path) -> Spec:
+    """Gives the spec that has these fields, which were read from `path`."""
     difference = "its rule"
     if kind := stage_of_rule(fields.get("rule", "")):
         try:

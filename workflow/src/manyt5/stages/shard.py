@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from manyt5.campaign.assets import has_own_rules
 from manyt5.campaign.identity_values import identity_values
@@ -22,6 +22,7 @@ from manyt5.settings.config import CONFIG_FILE
 from manyt5.settings.training import TextSettings
 from manyt5.sources.corpus import Corpus, CorpusFile, work_units
 from manyt5.sources.splits import first_release_s_validation
+from manyt5.stages.scoring.contamination import AGAINST, TestFile, find_test_files, sizes_of
 from manyt5.stages.spec import CpuSpec
 from manyt5.stages.stage import Stage
 
@@ -46,7 +47,7 @@ class FileAccount(CorpusFile):
 
 class ShardManifest(Manifest):
     language: str
-    # Each document that was read is in exactly one of the next six counts.
+    # Each document that was read is in exactly one of the next seven counts.
     documents_read: int
     documents_train: int
     documents_validation: int
@@ -54,6 +55,7 @@ class ShardManifest(Manifest):
     documents_malformed: int
     documents_also_in_validation: int
     documents_validation_unused: int
+    documents_contaminated: int = 0
     characters_train: int
     characters_validation: int
     characters_in_corpus: int
@@ -78,6 +80,7 @@ class ShardSpec(CpuSpec):
     settings: TextSettings
     seed: int
     stated_characters: int | None
+    test_files: list[TestFile] = Field(default=[])
 
     def reusable_files(self, earlier: Record) -> list[str]:
         """Keeps the shards and their notes if only the corpus's files have changed.
@@ -103,7 +106,9 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
         with problems.collecting(language.row.place):
             corpus = language.corpus
         problems.raise_if_any()
-        identity = text_identity(campaign, language)
+        test_files = find_test_files(graph, code) if language.settings.decontaminate else []
+        self._test_sizes = sizes_of(test_files)
+        identity = text_identity(campaign, language, self._test_sizes)
         self._unused_changes = _changes_since(identity, corpus)
         spec = ShardSpec(
             results_root=campaign.results.root,
@@ -113,6 +118,7 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             settings=language.settings,
             seed=campaign.config.seed,
             stated_characters=language.row.characters,
+            test_files=[file for file in test_files if file.name in identity[AGAINST]],
         )
         super().__init__(graph, spec)
 
@@ -130,7 +136,8 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
         text, files = self.text, self.spec.corpus.files_for("train")
         units = len(work_units(files)) or math.ceil(text.stored_bytes / 2e10)
         scanning = text.stored_bytes * _SCAN_SECONDS_PER_STORED_MB
-        seconds = (scanning + text.sample_bytes * _SHARD_SECONDS_PER_MB) / 1e6
+        per_mb = _SHARD_SECONDS_PER_MB * (1.5 if self.spec.test_files else 1)
+        seconds = (scanning + text.sample_bytes * per_mb) / 1e6
         cores = cores_for(seconds, min(units, most_cores(self.site)))
         return Needs(
             cores=cores,
@@ -148,6 +155,12 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             )
 
     def differences_from_a_new_start(self) -> Iterator[str]:
+        against = self.spec.identity.get(AGAINST, {})
+        if later := sorted(name for name, _ in self._test_sizes.items() - against.items()):
+            yield (
+                f"{self.spec.language} keeps the text that a training began with, which was not "
+                f"decontaminated against {', '.join(later)}; its scores say so"
+            )
         if changes := self._unused_changes:
             yield (
                 f"{self.spec.language} keeps the text that a training began with, although "
@@ -165,6 +178,11 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             )
         if is_pinned and self.spec.corpus.files and (fault := _corpus_fault(self.spec)):
             return f"the corpus of {self.spec.language} at {self.spec.corpus.location} {fault}"
+        if lost := sorted(self.spec.identity.get(AGAINST, {}).items() - self._test_sizes.items()):
+            return (
+                f"the shards of {self.spec.language} are gone, and the test file {lost[0][0]} that "
+                "they were decontaminated against is gone or has changed; restore either"
+            )
         return None
 
     @property
@@ -214,26 +232,33 @@ def _corpus_fault(spec: ShardSpec) -> str | None:
     return None
 
 
-def text_identity(campaign: Campaign, language: Language) -> Identity:
+def text_identity(
+    campaign: Campaign, language: Language, test_sizes: Mapping[str, int] | None = None
+) -> Identity:
     """Gives the identity of a language's shards: its text settings, the seed and its files.
 
     Files count by name and size, so their times and their location may change. Once a model has
-    started on the language, the files stay the ones that it began with.
+    started on the language, the files stay the ones that it began with, and so do the test files.
     """
     code, files = language.row.language, _sizes(language.corpus)
     validation = sorted(file.name for file in language.corpus.files_for("validation"))
+    against = dict(test_sizes or {})
     # A training that is still under way has the last word.
     for name, training in sorted(campaign.started.items(), key=lambda item: not item[1].manifest):
         text = training.texts.get(code, {})
         is_in_use = name in campaign.models or not training.manifest
         if text.get("corpus") and (is_in_use or files.items() <= text["corpus"].items()):
             files, validation = text["corpus"], _validation_files(text)
+            against = text.get(AGAINST, against)
     if not files and (record := Record.read_if_whole(campaign.results.text(code))):
         files, validation = record.identity.get("corpus", {}), _validation_files(record.identity)
+        against = record.identity.get(AGAINST, against)
     settings = identity_values(language.settings, without={"max_malformed_share"}, drops_unset=True)
     identity = {**settings, "seed": campaign.config.seed, "corpus": files}
     if validation != _validation_files(identity):
         identity["validation_files"] = validation
+    if language.settings.decontaminate:
+        identity[AGAINST] = against
     return identity
 
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 import json
 import os
 import pkgutil
+import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -29,11 +31,13 @@ if TYPE_CHECKING:
 class Spec(Strict):
     model_config = ConfigDict(defer_build=True)
 
-    # This names the folder under the results. Its `model` and `language` are the rule's wildcards.
+    # This names the folder under the results. The fields in it are the rule's wildcards.
     folder_pattern: ClassVar[str]
     manifest_type: ClassVar[type[Manifest]] = Manifest
     # This names the function that does the work, as `module:function`. Only the job imports it.
     work: ClassVar[str]
+    # This may name a function that is given the spec after each attempt, however that has ended.
+    afterwards: ClassVar[str | None] = None
 
     rule: str
     results_root: Path
@@ -47,9 +51,14 @@ class Spec(Strict):
     def folder(self) -> Path:
         return self.results_root / self.folder_pattern.format(**self.wildcards)
 
+    @classmethod
+    @cache
+    def wildcard_names(cls) -> list[str]:
+        return re.findall(r"\{(\w+)\}", getattr(cls, "folder_pattern", "{model}"))
+
     @property
     def wildcards(self) -> dict[str, str]:
-        return {key: value for key in ("model", "language") if (value := vars(self).get(key))}
+        return {key: str(getattr(self, key)) for key in self.wildcard_names()}
 
     @property
     def label(self) -> str:

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, Self, TypeVar, cast
 
-from manyt5.files.errors import DamagedFileError
+from manyt5.files.errors import DamagedFileError, Problems
 from manyt5.forecast.resources import Needs, Resources, cpu_resources
 from manyt5.results.paths import MANIFEST
 from manyt5.results.records import Identity, Manifest, Record
@@ -23,6 +23,7 @@ from manyt5.stages.spec import Spec
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign
     from manyt5.stages.graph import Graph
+    from manyt5.stages.training_stage import AnyTraining
 
 _Spec = TypeVar("_Spec", bound=Spec, covariant=True)
 _Manifest = TypeVar("_Manifest", bound=Manifest, covariant=True)
@@ -37,9 +38,11 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
 
     spec_type: ClassVar[type[Spec]]
     # The campaign is finished when its goals are. Any other stage runs only if a goal needs it.
-    is_goal: ClassVar[bool] = False
+    is_goal: bool = False
     # Compute nodes may have no network, so a stage that needs one runs on the controller's host.
     runs_beside_controller: ClassVar[bool] = False
+    # `manyt5 cancel` waits for such a job to save its work and stop, and ends any other at once.
+    saves_when_stopped: ClassVar[bool] = False
     # The plan adds the stage's cost to the row of the model that its spec names.
     counts_towards_model: ClassVar[bool] = True
     # `manyt5 retrain` moves what matches these patterns in the model's folder aside.
@@ -62,6 +65,15 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
         """Gives the models or languages that have this stage even if no other stage asks for it."""
         return ()
 
+    @classmethod
+    def add_to(cls, graph: Graph) -> None:
+        """Builds the stages of this kind that no other stage asks for."""
+        problems = Problems()
+        for name in cls.names(graph.campaign):
+            with problems.collecting():
+                graph.get(cls, name)
+        problems.raise_if_any()
+
     @property
     def models(self) -> list[str]:
         """Gives the models that the stage counts towards. Only a shared stage has several."""
@@ -72,6 +84,20 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
     def done_by(self) -> AnyStage:
         """Gives the stage whose job fills this one's folder, which as a rule is its own."""
         return self
+
+    @property
+    def trainings(self) -> Sequence[AnyTraining]:
+        """Gives the trainings that the job runs, which are what costs device-hours."""
+        return ()
+
+    @property
+    def runs_during(self) -> AnyStage | None:
+        """Gives an upstream stage whose end the job does not wait for, but only for `is_ready`."""
+        return None
+
+    def is_ready(self) -> bool:
+        """Tells whether the job of `runs_during` has made what this job reads."""
+        return True
 
     @abstractmethod
     def needs(self) -> Needs:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -50,6 +51,7 @@ class TrainingStage(Stage[_Spec, _Manifest]):
     # simply done again when its settings change.
     makes_a_model: ClassVar[bool] = True
     made_from_weights: ClassVar[tuple[str, ...]] = ("train",)
+    saves_when_stopped = True
 
     # Messages use this to say where the user wrote the settings.
     place: str
@@ -76,9 +78,17 @@ class TrainingStage(Stage[_Spec, _Manifest]):
         return 1.0
 
     @property
+    def trainings(self) -> Sequence["AnyTraining"]:
+        return [self]
+
+    @property
+    def billing_rate(self) -> float:
+        """Gives the GPU-hours that are billed for one of this training's device-hours."""
+        return billed_per_device_hour(self.site, self.spec.hardware)
+
+    @property
     def billed_gpu_hours(self) -> float:
-        rate = billed_per_device_hour(self.site, self.campaign.hardware)
-        return self.forecast.device_hours * self.own_share * rate
+        return self.forecast.device_hours * self.own_share * self.billing_rate
 
     def needs(self) -> Needs:
         """Estimates the disk space and files that the checkpoints take.
@@ -86,7 +96,7 @@ class TrainingStage(Stage[_Spec, _Manifest]):
         At its fullest, the disk has the last checkpoints, the best, milestones and a new one.
         """
         if not self.makes_a_model or not self.own_share:
-            return Needs(files=12)
+            return Needs(files=20)
         model = self.forecast
         milestones = sum(step <= model.run.steps for step in model.settings.milestone_steps)
         checkpoints = model.settings.keep_checkpoints + milestones + 2

@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from manyt5.campaign.finetunes import Finetune
+from manyt5.campaign.hardware import GIB, Hardware
 from manyt5.campaign.identity_values import identity_values
+from manyt5.files.errors import UserError
 from manyt5.forecast.finetuning import ExampleCounts, assumed_examples, forecast_finetune
 from manyt5.forecast.run import FinetuneForecast, SavedProgress
+from manyt5.recipe import RecipeError
 from manyt5.results.records import Identity, Record
 from manyt5.results.trainings import FinetuneManifest, FinetuneRecord, TrainingRecord, read_training
 from manyt5.settings.finetuning import TuningSettings
 from manyt5.settings.training import ExecutionSettings
 from manyt5.sources.tasks import Task
 from manyt5.stages.spec import rank_job_fields
-from manyt5.stages.stage import ModelSource
+from manyt5.stages.stage import AnyStage, ModelSource
 from manyt5.stages.training_stage import TrainingSpec, TrainingStage
 
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign
+    from manyt5.stages.graph import Graph
 
 # These settings may change under a fine-tune. All its others decide its weights.
 _FREE_IN_A_FINETUNE = {
     *ExecutionSettings.model_fields,
     *("early_stopping_patience", "generation_examples", "skip_spikes", "divergence_patience"),
+    "beams",
 }
+# A fine-tune is short if one device is forecast to finish it in this time.
+_MOST_SHORT_HOURS = 2
 
 
 class TuningSpec(TrainingSpec):
@@ -42,6 +52,36 @@ _Spec = TypeVar("_Spec", bound=TuningSpec, covariant=True)
 
 
 class TuningStage(TrainingStage[_Spec, FinetuneManifest]):
+    """A short fine-tune takes one device of the site's `short_gpu_partition`, if that is set."""
+
+    def __init__(self, graph: Graph, spec: _Spec, upstream: Iterable[AnyStage]) -> None:
+        super().__init__(graph, spec, upstream)
+        self.is_short = False
+        if partition := self.site.short_gpu_partition:
+            one_device = spec.hardware.model_copy(update={"devices_per_node": 1})
+            if forecast := self._forecast_if_short(one_device):
+                self.is_short, self.forecast = True, forecast
+                # One device cannot show that the site's set-up works across nodes.
+                self.spec = spec.model_copy(update={"hardware": one_device, "site_proof": None})
+                self.site = self.site.model_copy(update={"gpu_partition": partition})
+
+    def _forecast_if_short(self, one_device: Hardware) -> FinetuneForecast | None:
+        settings = self.spec.settings
+        if settings.nodes != 1 or settings.deepspeed or settings.sequences_per_device:
+            return None  # The user has laid it out for whole nodes.
+        # Such an error is reported when the forecast for a whole node meets it too.
+        with suppress(UserError, RecipeError):
+            forecast = self._forecast_on(one_device)
+            layout, memory_bytes = forecast.layout, one_device.device_memory_gib * GIB
+            fits = not layout.offload and layout.fits(forecast.work, memory_bytes)
+            if layout.devices == 1 and fits and forecast.wall_hours <= _MOST_SHORT_HOURS:
+                return forecast
+        return None
+
+    @cached_property
+    def _example_counts(self) -> ExampleCounts:
+        return self.count_examples()
+
     @abstractmethod
     def count_examples(self) -> ExampleCounts:
         """Reads the training files for the plan, as long as the job has not tokenized them."""
@@ -50,6 +90,9 @@ class TuningStage(TrainingStage[_Spec, FinetuneManifest]):
         return None if self.damage() else read_training(self.spec.folder)
 
     def make_forecast(self) -> FinetuneForecast:
+        return self._forecast_on(self.spec.hardware)
+
+    def _forecast_on(self, hardware: Hardware) -> FinetuneForecast:
         spec, record, start = self.spec, self.started_record(), None
         progress = SavedProgress()
         if isinstance(record, FinetuneRecord) and record.identity == spec.identity:
@@ -57,12 +100,12 @@ class TuningStage(TrainingStage[_Spec, FinetuneManifest]):
             steps = record.manifest.steps if record.manifest else self.steps_saved()
             progress = SavedProgress(steps, is_finished=record.manifest is not None)
         examples = start or assumed_examples(
-            self.campaign, spec.base_name, spec.settings, self.count_examples()
+            self.campaign, spec.base_name, spec.settings, self._example_counts
         )
         return forecast_finetune(
             spec.label,
             spec.settings,
-            spec.hardware,
+            hardware,
             spec.tasks,
             examples,
             progress,
@@ -71,11 +114,11 @@ class TuningStage(TrainingStage[_Spec, FinetuneManifest]):
 
 
 def tuning_fields(
-    campaign: Campaign, finetune: Finetune, base: ModelSource, started: Record | None
+    campaign: Campaign, finetune: Finetune, base: ModelSource, started: Record | None, seed: int
 ) -> dict[str, Any]:
     """Gives the fields of a `TuningSpec` that follow from the fine-tune and its base."""
-    return rank_job_fields(campaign) | {
-        "identity": finetune_identity(finetune, base.identity, campaign.config.seed, started),
+    return rank_job_fields(campaign, seed) | {
+        "identity": finetune_identity(finetune, base.identity, seed, started),
         "settings": finetune.settings,
         "deepspeed_extras": finetune.deepspeed_extras,
         "base_name": finetune.base,

@@ -6,13 +6,14 @@ from typing import Any
 
 from manyt5.campaign.layouts import layout_request
 from manyt5.campaign.resolution import ResolvedRun, TokenizedText, resolve_pretraining
+from manyt5.data.held_out import kept_held_out
 from manyt5.files.errors import UserError
 from manyt5.files.storage import write_atomically
 from manyt5.files.values import AUTO
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.pilots import read_pilot
-from manyt5.results.records import Record, finished_manifest
+from manyt5.results.records import Record, fingerprint, finished_manifest
 from manyt5.results.trainings import PretrainingRecord, PretrainingState
 from manyt5.stages.tokenize import TokenizeManifest
 from manyt5.stages.tokenizer import TokenizerManifest
@@ -57,12 +58,12 @@ def start_pretraining(spec: TrainSpec) -> PretrainingStart:
     tokenizer_folder = results.tokenizer(holder)
     tokenizer = finished_manifest(TokenizerManifest, tokenizer_folder, spec.tokenizer_fingerprint)
     stores = {}
-    for language, fingerprint in spec.token_fingerprints.items():
+    for language, expected in spec.token_fingerprints.items():
         folder = results.tokens(holder, language)
         # A longer run of the family may be extending the store, which changes none of our batches.
         stores[language] = (
             folder,
-            finished_manifest(TokenizeManifest, folder, fingerprint, may_grow=True),
+            finished_manifest(TokenizeManifest, folder, expected, may_grow=True),
         )
     if not settings.init_from and not any(each.tokens_validation for _, each in stores.values()):
         raise UserError(f"no language of {spec.model} has two documents; give it more text")
@@ -98,6 +99,8 @@ def start_pretraining(spec: TrainSpec) -> PretrainingStart:
             state.scales = scales_of(weights, settings.model, state.run.vocab_size)
         # The weights mean nothing without it, so it must outlive a purge of the other stages.
         write_atomically(kept, model)
+    for language, text in spec.identity["text"].items():
+        kept_held_out(results, spec.model, language, fingerprint(text))
     Record(identity=spec.identity, state=state.model_copy(update=choices)).reopen(spec.folder)
     return PretrainingStart(
         resolved.run, resolved.layout, resolved.work, stores, tokenizer, state.scales

@@ -1,6 +1,7 @@
 """A job says what became of it through its exit code, and a note with the cause."""
 
 import errno
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
@@ -56,3 +57,15 @@ def exit_code_of(spec: Spec, work: Callable[[], int]) -> int:
         # The first rank to fail knows the cause; the others only lose their connection to it.
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         return fail(spec, CRASHED, cause, replace_note=False)
+
+
+def run_afterwards(spec: Spec, code: int) -> int:
+    """Calls the spec's `afterwards` once an attempt has ended with `code`, and gives the job's."""
+
+    def work() -> int:
+        if spec.afterwards:
+            pkgutil.resolve_name(spec.afterwards)(spec)
+        return 0
+
+    own_code = exit_code_of(spec, work)
+    return code or own_code

@@ -1,27 +1,15 @@
 """These locks keep two jobs from working in one stage's folder, or on the same GPUs."""
 
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
+from functools import partial
 
 from manyt5.files.progress import say
-from manyt5.files.storage import try_lock
+from manyt5.files.storage import locked
 from manyt5.results.failures import clear_failure
 from manyt5.results.paths import LOCK
 from manyt5.stages.spec import Spec
-
-
-@contextmanager
-def _locked(path: Path, waiting_line: str) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        if not try_lock(file):
-            say(waiting_line)
-            while not try_lock(file):
-                time.sleep(0.5)
-        yield
 
 
 @contextmanager
@@ -30,7 +18,8 @@ def stage_lock(spec: Spec) -> Iterator[None]:
 
     On one machine, this is how a run attaches to such a job.
     """
-    with _locked(spec.folder / LOCK, f"{spec.title}: attached to a job that is still running"):
+    waiting_line = f"{spec.title}: attached to a job that is still running"
+    with locked(spec.folder / LOCK, partial(say, waiting_line)):
         clear_failure(spec.folder)
         yield
 
@@ -41,4 +30,4 @@ def local_gpus(spec: Spec) -> AbstractContextManager[None]:
     A new controller does not know that another model's job has outlived the last one.
     """
     path = spec.results.control / f"gpus-{socket.gethostname()}.lock"
-    return _locked(path, f"{spec.title}: waiting for the GPUs")
+    return locked(path, partial(say, f"{spec.title}: waiting for the GPUs"))

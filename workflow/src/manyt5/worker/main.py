@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import site
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,8 @@ def main() -> int:
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--overlay", help="a folder with the packages that the container lacks")
     parser.add_argument("--heartbeat", type=int, help="run one rank, which reports on this pipe")
+    parser.add_argument("--member", type=int, help="the rank runs this member of a bundle")
+    parser.add_argument("--generate", action="store_true", help="SPEC is from `manyt5 generate`")
     arguments = parser.parse_args()
     if arguments.overlay:
         site.addsitedir(arguments.overlay)
@@ -23,20 +26,46 @@ def main() -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     from manyt5.files.progress import tolerate_any_locale
+
+    tolerate_any_locale()
+    return _generate(arguments.spec) if arguments.generate else _run_job(arguments)
+
+
+def _generate(request_file: Path) -> int:
+    from manyt5.evaluation.trying import generate
+    from manyt5.files.errors import UserError
+
+    try:
+        generate(request_file)
+    except UserError as error:
+        sys.exit(f"manyt5: {error}")
+    except (KeyboardInterrupt, BrokenPipeError):
+        return 1
+    return 0
+
+
+def _run_job(arguments: argparse.Namespace) -> int:
     from manyt5.stages.registry import read_spec
+    from manyt5.stages.scoring.bundle import BundleSpec
     from manyt5.stages.spec import CpuSpec, RankSpec
+    from manyt5.worker.bundle import member_spec, run_bundle
     from manyt5.worker.cpu_job import run_cpu_stage
-    from manyt5.worker.exits import exit_code_of
+    from manyt5.worker.exits import exit_code_of, run_afterwards
     from manyt5.worker.rank import run_rank
     from manyt5.worker.supervisor import supervise
 
-    tolerate_any_locale()
-    spec = read_spec(arguments.spec)
+    job = spec = read_spec(arguments.spec)
     if isinstance(spec, CpuSpec):
         return exit_code_of(spec, partial(run_cpu_stage, spec, arguments.cores))
+    if isinstance(spec, BundleSpec):
+        if arguments.member is None:
+            return exit_code_of(spec, partial(run_bundle, spec, arguments.spec))
+        spec = member_spec(spec, arguments.member, arguments.spec)
     assert isinstance(spec, RankSpec)
     if arguments.heartbeat is None:
-        return exit_code_of(spec, partial(supervise, spec))
-    code = exit_code_of(spec, partial(run_rank, spec, arguments.heartbeat))
+        code = exit_code_of(spec, partial(supervise, spec))
+        is_first = spec.hardware.single_node or os.environ["RANK"] == "0"
+        return run_afterwards(spec, code) if is_first else code
+    code = exit_code_of(spec, partial(run_rank, spec, arguments.heartbeat, job.folder))
     # An orderly exit would wait for the other ranks, which may be dead.
     os._exit(code)

@@ -17,14 +17,15 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 STACK_SIGNAL = signal.SIGUSR1
 
 
-def run_rank(spec: RankSpec, heartbeat_pipe: int) -> int:
+def run_rank(spec: RankSpec, heartbeat_pipe: int, job_folder: Path) -> int:
+    """Runs the work. `job_folder` is where a cancellation is marked: its own, or its bundle's."""
     started_at = time.time()
     signals_seen: list[int] = []
     for number in STOP_SIGNALS:
         signal.signal(number, lambda number, _: signals_seen.append(number))
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL)
-    stop_files = [spec.folder / CANCELLED]
+    stop_files = [job_folder / CANCELLED]
     if "JOB_STOP_FILE" in os.environ:
         stop_files.append(Path(os.environ["JOB_STOP_FILE"]))
 
@@ -48,6 +49,6 @@ def run_rank(spec: RankSpec, heartbeat_pipe: int) -> int:
     context = RankContext(spec.title, ranks, stop_is_requested, heartbeat, started_at)
     if spec.load_work()(spec, context):
         return 0
-    if (spec.folder / CANCELLED).exists():
+    if (job_folder / CANCELLED).exists():
         raise UserError(CANCELLED_CAUSE)
     return STOPPED

@@ -7,6 +7,7 @@ machine the supervisor has all the ranks, and restarts them itself.
 import os
 import signal
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -34,15 +35,15 @@ def supervise(spec: RankSpec) -> int:
             raise UserError(CANCELLED_CAUSE)
         if is_local and spec.hardware.accelerator != "cpu":
             stack.enter_context(local_gpus(spec))
-        supervisor = _Supervisor(spec)
+        supervisor = Supervisor(spec)
         return supervisor.run_all_ranks() if is_local else supervisor.run([dict(os.environ)])
 
 
-class _Supervisor:
-    def __init__(self, spec: RankSpec) -> None:
-        self._spec = spec
+class Supervisor:
+    def __init__(self, spec: RankSpec, rank_arguments: Sequence[str] = ()) -> None:
+        self._spec, self._rank_arguments = spec, rank_arguments
         self._ranks: list[RankProcess] = []
-        self._was_told_to_stop = False
+        self.was_told_to_stop = False
         for number in STOP_SIGNALS:
             signal.signal(number, self._pass_on_stop)
 
@@ -55,7 +56,7 @@ class _Supervisor:
                 code = self.run(_local_environments(spec, Path(folder) / "rendezvous"))
             made_progress = read_json(spec.folder / PROGRESS) != progress
             fruitless_attempts = 0 if made_progress else fruitless_attempts + 1
-            if code in (0, GAVE_UP, STOPPED) or self._was_told_to_stop:
+            if code in (0, GAVE_UP, STOPPED) or self.was_told_to_stop:
                 return code
             if fruitless_attempts > spec.retries_without_progress:
                 say(f"{title}: giving up after {fruitless_attempts} fruitless attempts")
@@ -66,7 +67,7 @@ class _Supervisor:
     def run(self, environments: list[dict[str, str]]) -> int:
         spec = self._spec
         try:
-            self._ranks = [RankProcess(environment) for environment in environments]
+            self._ranks = [RankProcess(each, self._rank_arguments) for each in environments]
             failed = watch(self._ranks, spec.startup_timeout_seconds, spec.hang_timeout_seconds)
         except HangError as error:
             return fail(spec, CRASHED, str(error))
@@ -80,7 +81,7 @@ class _Supervisor:
         return code if code in (0, GAVE_UP, STOPPED) else CRASHED
 
     def _pass_on_stop(self, *_: object) -> None:
-        self._was_told_to_stop = True
+        self.was_told_to_stop = True
         for rank in self._ranks:
             rank.process.send_signal(signal.SIGUSR2)
 

@@ -27,10 +27,10 @@ class RankProcess:
     It writes to a pipe as it makes progress.
     """
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str], arguments: Sequence[str] = ()) -> None:
         self.rank = int(environment["RANK"])
         self.pipe, write_end = os.pipe()
-        command = [sys.executable, *sys.orig_argv[1:], "--heartbeat", str(write_end)]
+        command = [sys.executable, *sys.orig_argv[1:], *arguments, "--heartbeat", str(write_end)]
         self.process = subprocess.Popen(command, env=environment, pass_fds=[write_end])
         os.close(write_end)
         self.heard_at = time.monotonic()

@@ -16,7 +16,7 @@ _MEM_MB_WITHOUT_A_KNOWN_LIMIT = 2**20
 
 
 def contract_for(stage: AnyStage, resources: Resources) -> Contract:
-    spec, site = stage.spec, stage.site
+    spec, site, during = stage.spec, stage.site, stage.runs_during
     partition = site.partition(resources.slurm_partition)
     is_training = isinstance(spec, RankSpec)
     max_mem_mb = int(1024 * (partition.memory_gib_per_node or 0)) or _MEM_MB_WITHOUT_A_KNOWN_LIMIT
@@ -40,6 +40,8 @@ def contract_for(stage: AnyStage, resources: Resources) -> Contract:
         max_runtime=None if is_training else partition.max_minutes,
         proof=spec.site_proof if isinstance(spec, RankSpec) else None,
         current_proof=partial(current_proof, site),
+        is_ready=stage.is_ready if during else lambda: True,
+        waits_on=spec.results.job_folder(during.spec.rule, during.spec.label) if during else None,
         sbatch_options=sbatch_options,
         srun_options=[f"--cpu-bind=mask_cpu:{','.join(site.cpu_masks)}"] if is_bound else [],
     )

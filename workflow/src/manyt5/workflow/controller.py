@@ -26,6 +26,7 @@ from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
 from manyt5.stages.training_stage import TrainingStage
 from manyt5.workflow.controller_lock import ControllerLock
+from manyt5.workflow.early_jobs import EarlyJobs
 from manyt5.workflow.known_jobs import cancel_outdated, known_jobs, move_to_set_up
 from manyt5.workflow.made_inputs import answer_question
 from manyt5.workflow.own_jobs import OwnJobs
@@ -67,7 +68,8 @@ class Controller:
             self.targets = Targets(graph, run)
             run.fill_config(campaign.config.as_json(), _custom_settings())
         if run.is_controller:
-            for warning in [*campaign.warnings, *graph.guesses, *graph.warnings, *graph.problems]:
+            about_input = [*campaign.warnings, *graph.missing_evaluation_files, *graph.guesses]
+            for warning in [*about_input, *graph.warnings, *graph.problems]:
                 logger.warning(f"manyt5: warning: {warning}")
         self.results, self._site = campaign.results, campaign.config.site
         self.models, self.languages = campaign.trained_models, list(campaign.languages)
@@ -78,6 +80,7 @@ class Controller:
         self.report = ReportJob(run, graph, config_files, command_line)
         self._lock: ControllerLock | None = None
         self._refusals: list[str] = []
+        self._early_jobs = EarlyJobs(lambda: self._schedule.scheduled_jobs)
 
     def welcome_own_rules(self) -> None:
         """Prepares for the user's rules. The Snakefile calls this after the last of its own."""
@@ -115,8 +118,12 @@ class Controller:
             job.prepare()
         for own_job in self._run.own_jobs_for_slurm():
             self._own_jobs.prepare(own_job)
+        if self._run.is_local and any(job.stage.runs_during for job in jobs):
+            self._early_jobs.start()
 
     def end(self, has_failed: bool = False) -> None:
+        if self._early_jobs.is_alive():
+            self._early_jobs.end()
         if has_failed:
             # The report's rule waits for every model, but a failure is when it is needed most.
             subprocess.run(self.report.arguments, stdout=subprocess.DEVNULL, check=False)

@@ -14,7 +14,6 @@ from manyt5.results.paths import LOCK, MANIFEST, Results
 from manyt5.settings.site import Site
 from manyt5.stages.registry import read_spec, stage_of_rule
 from manyt5.stages.spec import Spec
-from manyt5.stages.training_stage import TrainingStage
 from manyt5.workflow.shell import with_set_up_of
 from snakemake_executor_plugin_submitit import slurm
 from snakemake_executor_plugin_submitit.ledger import Ledger
@@ -58,7 +57,7 @@ class KnownJob:
     @property
     def saves_when_stopped(self) -> bool:
         kind = None if self.is_own_rule else stage_of_rule(self.rule)
-        return kind is not None and issubclass(kind, TrainingStage)
+        return kind is not None and kind.saves_when_stopped
 
     @property
     def is_finished(self) -> bool:

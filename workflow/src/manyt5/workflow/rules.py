@@ -59,7 +59,10 @@ class Rules:
             if stage.is_pending and stage.output.exists():
                 # Snakemake would take the outdated manifest for finished work.
                 self._run.force(stage.output)
-            waits_for = [*pending_outputs(stage.pending_upstream), *made_files(stage, self._run)]
+            # The executor holds such a job back until it is ready; see also `EarlyJobs`.
+            during = None if self._is_local else stage.runs_during
+            earlier = (during or stage).pending_upstream
+            waits_for = [*pending_outputs(earlier), *made_files(during or stage, self._run)]
             return obstacle_outputs(stage) or waits_for
 
         return inputs
@@ -103,8 +106,7 @@ class Rules:
         return failing_line(self.obstacles[wildcards.obstacle])
 
     def _wildcards(self, rule: str) -> list[str]:
-        pattern = self._kinds[rule].spec_type.folder_pattern
-        return [name for name in ("model", "language") if f"{{{name}}}" in pattern]
+        return self._kinds[rule].spec_type.wildcard_names()
 
     def _resource(self, rule: str, name: str) -> Callable[[Any], Any]:
         return lambda wildcards: getattr(self._job(rule, wildcards).resources, name)

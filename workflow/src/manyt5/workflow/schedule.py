@@ -6,6 +6,7 @@ from typing import Any
 from manyt5.files.errors import UserError
 from manyt5.recipe import RecipeError
 from manyt5.stages.graph import Graph
+from manyt5.stages.registry import STAGES
 from manyt5.stages.stage import AnyStage
 from manyt5.workflow.jobs import Job
 from manyt5.workflow.made_inputs import made_files, refuse_work_on_old_input, without_those_after
@@ -15,6 +16,7 @@ from manyt5.workflow.snapshot import Snapshot
 
 # This is a job's rule and label.
 Key = tuple[str, str]
+_WILDCARDS = {kind.rule(): kind.spec_type.wildcard_names() for kind in STAGES}
 
 
 def _key(stage: AnyStage) -> Key:
@@ -35,7 +37,7 @@ class Schedule:
 
     @staticmethod
     def key(rule: str, wildcards: Any) -> Key:
-        return rule, ".".join(filter(None, (wildcards.get("model"), wildcards.get("language"))))
+        return rule, ".".join(wildcards.get(name) for name in _WILDCARDS.get(rule, ()))
 
     def take_scheduled(self) -> None:
         """Notes which stages Snakemake is going to run, and which of them wait for input."""
@@ -77,7 +79,8 @@ class Schedule:
         stage.forget_input_files()
         graph = Graph(self._campaign)
         by_key = {_key(each): each for each in graph.stages}
-        known = {each: by_key[_key(each)] for each in self.known_stages}
+        # A milestone may turn out to lie beyond the run's end, and its jobs then do nothing.
+        known = {each: by_key.get(_key(each), each) for each in self.known_stages}
         replaced = [new for old, new in known.items() if old not in known_before]
         # Without its input, a stage's forecast is a guess, and no ground for other complaints.
         _refuse(input_problems([by_key[_key(stage)]]))

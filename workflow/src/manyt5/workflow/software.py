@@ -1,6 +1,7 @@
 """This module checks that the Python in which jobs run has the packages that they need."""
 
 import subprocess
+from collections.abc import Iterable
 
 from manyt5.settings.site import Site
 from manyt5.workflow.shell import OVERLAY_MOUNT, overlay_of, python_line
@@ -21,8 +22,8 @@ for name in sys.argv[2:]:
 _TIMEOUT_SECONDS = 60
 
 
-def software_problems(site: Site) -> list[str]:
-    line = python_line(site, ["-c", _FIND_MODULES, OVERLAY_MOUNT, *_WORKER_MODULES])
+def software_problems(site: Site, also: Iterable[str] = ()) -> list[str]:
+    line = python_line(site, ["-c", _FIND_MODULES, OVERLAY_MOUNT, *_WORKER_MODULES, *also])
     try:
         run = subprocess.run(
             ["bash", "-c", line],

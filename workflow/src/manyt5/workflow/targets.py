@@ -12,7 +12,7 @@ from manyt5.results.paths import Results
 from manyt5.results.records import fingerprint
 from manyt5.settings.table import TABLE_FILE
 from manyt5.stages.graph import Graph
-from manyt5.stages.stage import AnyStage
+from manyt5.stages.stage import AnyStage, pending_stages
 from manyt5.workflow.snakemake_internals import SnakemakeRun, logger
 
 # Snakemake would run a rule with no input every time.
@@ -25,6 +25,14 @@ def pending_outputs(stages: Iterable[AnyStage]) -> list[str]:
     for stage in (stage for stage in stages if stage.is_pending):
         outputs += obstacle_outputs(stage) or [str(stage.output)]
     return list(dict.fromkeys(outputs))
+
+
+def _with_running(stages: Iterable[AnyStage]) -> list[str]:
+    """Adds the trainings during which a job runs, since that job's rule does not ask for them."""
+    listed = list(stages)
+    return pending_outputs(
+        [*listed, *filter(None, (s.runs_during for s in pending_stages(listed)))]
+    )
 
 
 def obstacle_outputs(stage: AnyStage) -> list[str]:
@@ -70,14 +78,14 @@ class Targets:
         """Gives the declared outputs that stand for a result path, as long as it is unfinished."""
         if self._is_report(path):
             return self._report
-        return pending_outputs(s for s in self._stages_behind(path) or [] if not s.manifest)
+        return _with_running(s for s in self._stages_behind(path) or [] if not s.manifest)
 
     def _inputs_of_target(self, target: str, wildcards: Any) -> list[str]:
         if self._is_report(target):
             return self.all
         if self._run.is_own_output(target):
             return [target]
-        return pending_outputs(self._stages_behind(target) or []) or _NOTHING
+        return _with_running(self._stages_behind(target) or []) or _NOTHING
 
     def _is_report(self, target: str) -> bool:
         names = (self._results.report.name, self._results.score_table.name)
@@ -107,8 +115,9 @@ class Targets:
         path, results = Path(target).resolve(), Results(self._root)
         if not path.is_relative_to(self._root):
             return None
-        if path == results.scores(path.parent.name):
-            path = results.evaluation(path.parent.name)
+        if path == results.scores(model := path.parent.name):
+            is_scored = model in self._graph.campaign.scored_models
+            return self._graph.scoring_of(model) if is_scored else None
         return self._shared_stages_behind(path) or self._stages_in_or_around(path) or None
 
     def _stages_in_or_around(self, path: Path) -> list[AnyStage]:

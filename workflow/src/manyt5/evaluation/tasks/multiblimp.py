@@ -6,7 +6,7 @@ import math
 import operator
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import islice, takewhile
 from pathlib import Path
@@ -15,9 +15,17 @@ from typing import TYPE_CHECKING, Any
 from manyt5.files.errors import UserError
 from manyt5.files.record_files import read_records
 from manyt5.recipe.scripts import is_unspaced
+from manyt5.results.items import Items, wilson_interval
 from manyt5.results.records import Identity
 from manyt5.settings.evaluation import EvaluationSettings
-from manyt5.stages.evaluation_task import EvaluationTask, Found, Scores, TaskData
+from manyt5.stages.scoring.evaluation_task import (
+    ITEMS_KEY,
+    EvaluationTask,
+    Found,
+    Measure,
+    Scores,
+    TaskData,
+)
 
 if TYPE_CHECKING:
     from manyt5.evaluation.blank_filling import Blanked, BlankFiller
@@ -25,7 +33,6 @@ if TYPE_CHECKING:
 
 # Batching alone moves a loss by less than this.
 _TIE_NATS = 1e-5
-_Z_OF_95_PERCENT = 1.96
 _STORED_BYTES_PER_PAIR = 1_000
 _TOKENS_OF_A_SENTENCE, _TOKENS_OF_ITS_BLANK = 40, 5
 
@@ -34,6 +41,7 @@ class MultiBlimp(EvaluationTask):
     name = "multiblimp"
     title = "MultiBLiMP"
     file_patterns = ("data.tsv",)
+    measures = (Measure("accuracy", floor="accuracy_no_context"),)
     is_always_reported = True
 
     @cached_property
@@ -48,11 +56,18 @@ class MultiBlimp(EvaluationTask):
 
         return cache(first_sentences)
 
+    def test_files(self, language: str) -> list[Path]:
+        codes = self.folder.codes_for(language, self._files_by_code, self._sample)
+        return [self._files_by_code[code] for code in codes[:1]]
+
+    @classmethod
+    def test_sentences(cls, path: Path) -> Iterator[str]:
+        return (record["sen"] for _, record in read_records(path, ["sen"]))
+
     def find(self, graph: Graph, model: str, language: str) -> Found | str:
-        if not (codes := self.folder.codes_for(language, self._files_by_code, self._sample)):
+        if not (files := self.test_files(language)):
             return self.folder.why_none(language)
-        path = self._files_by_code[codes[0]]
-        return Found(TaskData(version=path.stat().st_size, path=path))
+        return Found(TaskData(version=files[0].stat().st_size, path=files[0]))
 
     def forward_passes(self, data: TaskData) -> tuple[float, int, int]:
         sentences = 2 * data.version / _STORED_BYTES_PER_PAIR
@@ -77,15 +92,29 @@ def score_minimal_pairs(filler: BlankFiller, path: Path) -> dict[str, Any]:
     if not records:
         raise UserError(f"{path} holds no pairs; fetch it again, or remove its folder")
     pairs = [blanked_pair(filler, record["sen"], record["wrong_sen"]) for record in records]
-    losses = iter(filler.losses([example for pair in pairs if pair for example in pair]))
+    outcomes = _outcomes(filler, pairs)
     by_phenomenon: dict[str, Counter[str]] = {}
-    for record, pair in zip(records, pairs, strict=True):
-        margin = -next(losses) + next(losses) if pair else math.nan
-        outcome = "correct" if margin > _TIE_NATS else "wrong" if margin < -_TIE_NATS else "ties"
-        counts = by_phenomenon.setdefault(record.get("phenomenon") or "unnamed", Counter())
-        counts["unscored" if math.isnan(margin) else outcome] += 1
-    phenomena = {name: _summary(counts) for name, counts in sorted(by_phenomenon.items())}
-    return _summary(sum(by_phenomenon.values(), Counter())) | {"phenomena": phenomena}
+    for record, outcome in zip(records, outcomes, strict=True):
+        by_phenomenon.setdefault(record.get("phenomenon") or "unnamed", Counter())[outcome] += 1
+    bare = [pair and [filler.without_context(each) for each in pair] for pair in pairs]
+    texts = ([record["sen"], record["wrong_sen"]] for record in records)
+    return _summary(Counter(outcomes)) | {
+        "accuracy_no_context": _outcomes(filler, bare).count("correct") / len(pairs),
+        "phenomena": {name: _summary(counts) for name, counts in sorted(by_phenomenon.items())},
+        ITEMS_KEY: Items.of(texts, accuracy=[(int(each == "correct"), 1) for each in outcomes]),
+    }
+
+
+def _outcomes(filler: BlankFiller, pairs: Sequence[list[Blanked] | None]) -> list[str]:
+    losses = iter(filler.losses([example for pair in pairs if pair for example in pair]))
+    margins = (-next(losses) + next(losses) if pair else math.nan for pair in pairs)
+    return list(map(_outcome, margins))
+
+
+def _outcome(margin: float) -> str:
+    if math.isnan(margin):
+        return "unscored"
+    return "correct" if margin > _TIE_NATS else "wrong" if margin < -_TIE_NATS else "ties"
 
 
 def blanked_pair(filler: BlankFiller, good: str, bad: str) -> list[Blanked] | None:
@@ -133,14 +162,12 @@ def _is_in_word(character: str) -> bool:
 
 def _summary(counts: Counter[str]) -> dict[str, Any]:
     """Gives the accuracy with Wilson's 95% interval. Ties and unscored pairs count, as no wins."""
-    pairs, z = counts.total(), _Z_OF_95_PERCENT
-    centre = (counts["correct"] + z**2 / 2) / (pairs + z**2)
-    spread = math.sqrt(counts["correct"] * (1 - counts["correct"] / pairs) + z**2 / 4)
-    half_width = z * spread / (pairs + z**2)
+    pairs = counts.total()
+    low, high = wilson_interval(counts["correct"], pairs)
     return {
         "accuracy": counts["correct"] / pairs,
-        "accuracy_low": max(0.0, centre - half_width),
-        "accuracy_high": min(1.0, centre + half_width),
+        "accuracy_low": low,
+        "accuracy_high": high,
         "pairs": pairs,
         "ties": counts["ties"],
         "unscored": counts["unscored"],

@@ -1,23 +1,19 @@
-"""This task scores named entities. The ner stage does the work, and its scores are copied here."""
+"""This task scores named entities. The ner stage does the work."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from manyt5.results.records import Identity, finished_manifest
-from manyt5.results.trainings import FinetuneManifest
-from manyt5.settings.evaluation import EvaluationSettings
-from manyt5.sources.entity_files import first_words
+from manyt5.results.records import Identity
+from manyt5.sources.entity_files import count_sentences, first_words, read_tagged
 from manyt5.sources.tasks import Task
-from manyt5.stages.evaluation_task import EvaluationTask, Found, Scores, TaskData
-from manyt5.stages.ner import NerStage
-
-if TYPE_CHECKING:
-    from manyt5.stages.graph import Graph
+from manyt5.stages.scoring.evaluation_task import Measure, TaskData
+from manyt5.stages.scoring.ner import NerStage
+from manyt5.stages.scoring.tuned_task import TunedTask
 
 _UNER = re.compile(r"([a-z]{2,3})_\w+(?=-ud-)|^([a-z]{2,3}(?:_[A-Z][a-z]{3})?)(?=[-_.])")
 _SPLIT = re.compile(r"(?:^|[-_.])(train|dev|validation|test)(?=[-_.])")
@@ -31,16 +27,24 @@ _TREEBANK_CODES = {
     **{"sr_set": "sr_Latn", "nno_norne": "nn", "nob_norne": "nb"},
 }
 
+# These are the settings of encoder-decoder/ner.py in HPLT-WP4, which also never clips a gradient.
+_HPLT_S_RECIPE = {
+    **{"epochs": 5, "sequences_per_step": 20, "learning_rate": 5e-5, "warmup_steps": 0},
+    **{"target_length": 512, "gradient_clip": 0, "precision": "fp32"},
+    **{"early_stopping_patience": None, "validation_sequences": 10_000},
+}
 
-class NamedEntities(EvaluationTask):
+
+class NamedEntities(TunedTask):
     name = "ner"
     title = "Named entities, after fine-tuning"
     file_patterns = ("*.iob2", "*.parquet")
     is_always_reported = True
-    saves_scores = False
+    measures = (Measure("f1", floor="f1_no_entities"),)
+    stage_type = NerStage
 
     @cached_property
-    def _files(self) -> dict[str, dict[str, dict[str, list[Path]]]]:
+    def _by_format(self) -> dict[str, dict[str, dict[str, list[Path]]]]:
         """Gives the files by format, code and split."""
         files: dict[str, dict[str, dict[str, list[Path]]]] = {".iob2": {}, ".parquet": {}}
         for path in self.folder.files:
@@ -55,17 +59,31 @@ class NamedEntities(EvaluationTask):
     def files_of(self, language: str) -> Task | str:
         """Gives Universal NER's files if complete, else WikiANN's, else the reason for neither."""
         why = None
-        for by_code in self._files.values():
+        for by_code in [self._by_format[".parquet"]] if self._is_hplt else self._by_format.values():
             codes = self.folder.codes_for(language, by_code, partial(self._sample, by_code))
             train, validation, test = (
                 [path for code in codes for path in by_code[code].get(split, [])]
                 for split in ("train", "validation", "test")
             )
             if train and test:
-                return Task(train=train, validation=validation, test=test)
+                return Task(
+                    train=train, validation=validation, test=test, is_lower_cased=self._is_hplt
+                )
             if codes:
                 why = f"no {'test' if train else 'train'} split"
         return why or self.folder.why_none(language)
+
+    @property
+    def _is_hplt(self) -> bool:
+        return self.settings.ner_protocol == "hplt"
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if self._is_hplt and self.folder.files and not self._by_format[".parquet"]:
+            yield (
+                f"`ner_protocol: hplt` scores only WikiANN, and {self.settings.ner} holds none of "
+                "its files; put them there"
+            )
 
     @cached_property
     def _first_words(self) -> Callable[[Path], str]:
@@ -76,23 +94,20 @@ class NamedEntities(EvaluationTask):
         splits = by_code[code]
         return self._first_words((splits.get("test") or next(iter(splits.values())))[0])
 
-    def find(self, graph: Graph, model: str, language: str) -> Found | str:
-        if isinstance(files := self.files_of(language), str):
-            return files
-        stage = graph.get(NerStage, model, language, task=files)
-        return Found(TaskData(version=stage.spec.fingerprint, path=stage.spec.folder), [stage])
+    @property
+    def recipe(self) -> Mapping[str, Any]:
+        return _HPLT_S_RECIPE if self._is_hplt else {}
 
-    def forward_passes(self, data: TaskData) -> tuple[float, int, int]:
-        return 0, 1, 1
+    @property
+    def validates_each_epoch(self) -> bool:
+        return self._is_hplt
+
+    def count_examples(self, files: Task) -> int:
+        return sum(map(count_sentences, files.train))
 
     @classmethod
-    def score(
-        cls, data: TaskData, model: Callable[[], Any], settings: EvaluationSettings
-    ) -> Scores:
-        (scores,) = (
-            finished_manifest(FinetuneManifest, data.path, data.version).scores[cls.name].values()
-        )
-        return dict(scores)
+    def test_sentences(cls, path: Path) -> Iterator[str]:
+        return (" ".join(words) for words, _ in read_tagged(path))
 
     def identity(self, data: Mapping[str, TaskData]) -> Identity:
         """Gives the task's part of the evaluation's identity, as a list like the first release."""

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
 
 from manyt5.files.values import Strict
 from manyt5.results.records import Identity
@@ -23,10 +25,23 @@ from manyt5.stages.stage import AnyStage
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign
     from manyt5.stages.graph import Graph
+    from manyt5.stages.scoring.tuning import AnyScoredTuning
 
 _PACKAGE = "manyt5.evaluation.tasks"
-# These are the scores, or the reason why there are none.
+# These are the scores, or the reason why there are none. Two keys are not scores, and are kept
+# apart: `ITEMS_KEY` may give the `Items`, and `ANSWERS_KEY` the rows of a file of answers.
 Scores = dict[str, Any] | str
+ITEMS_KEY, ANSWERS_KEY = "items", "answers"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A measure is one that the scoreboard shows, and that has an interval."""
+
+    name: str
+    # This names the measure that says what knowing nothing scores.
+    floor: str | None = None
+    is_lower_better: bool = False
 
 
 class TaskData(Strict):
@@ -35,6 +50,8 @@ class TaskData(Strict):
     # This is any JSON value. The score is worked out again when it changes, or the model does.
     version: Any
     path: Path
+    # This is any other JSON that `score` needs.
+    details: dict[str, Any] = Field(default={})
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,8 @@ class Found:
     data: TaskData
     # These stages have to finish before the data can be scored.
     upstream: Sequence[AnyStage] = ()
+    # If there are any, these fine-tunes yield the score, one for each seed.
+    tunings: Sequence[AnyScoredTuning] = ()
 
 
 class EvaluationTask(ABC):
@@ -51,21 +70,31 @@ class EvaluationTask(ABC):
     name: ClassVar[str]
     # This is the task's heading in the model card.
     title: ClassVar[str]
+    # The scoreboard shows these. Without any, it shows the first of the scores.
+    measures: ClassVar[tuple[Measure, ...]] = ()
     # These are the files to look for, at any depth in the folder that the setting names.
     file_patterns: ClassVar[tuple[str, ...]] = ()
     # The first release's tasks report "no data" even if their setting is unset. Any other task is
     # left out then, so that adding it does not have finished models scored again.
     is_always_reported: ClassVar[bool] = False
-    # A score is saved as soon as it is known, unless it is only copied from another stage.
-    saves_scores: ClassVar[bool] = True
+    # Milestones are scored only on the tasks that need no fine-tune.
+    needs_finetuning: ClassVar[bool] = False
 
     def __init__(self, campaign: Campaign) -> None:
-        self.settings = campaign.config.evaluation
+        self.campaign, self.settings = campaign, campaign.config.evaluation
         self.folder = campaign.evaluation_folder(self.name, self.file_patterns)
 
     @property
     def is_active(self) -> bool:
         return self.is_always_reported or getattr(self.settings, self.name, True) is not None
+
+    def problems(self) -> Iterable[str]:
+        """Names the files that the settings ask for, and that are missing."""
+        return filter(None, [self.folder.problem])
+
+    def subjects(self, model: str, languages: Sequence[str]) -> Sequence[str]:
+        """Gives what a model gets a score for, which as a rule is each of its languages."""
+        return languages
 
     @abstractmethod
     def find(self, graph: Graph, model: str, language: str) -> Found | str:
@@ -84,6 +113,15 @@ class EvaluationTask(ABC):
 
         This runs in the job. `model()` loads the model as a `BlankFiller`, and only once.
         """
+
+    def test_files(self, language: str) -> Sequence[Path]:
+        """Gives the files whose sentences `decontaminate` keeps out of a language's text."""
+        return ()
+
+    @classmethod
+    def test_sentences(cls, path: Path) -> Iterable[str]:
+        """Reads one of `test_files`. This runs in the job that shards the text."""
+        return ()
 
     def identity(self, data: Mapping[str, TaskData]) -> Identity:
         """Gives the task's part of the evaluation's identity, from its data by language."""

@@ -1,0 +1,87 @@
+"""A model keeps the scores that it can have, whatever happens to the other tasks' files."""
+
+import shutil
+from contextlib import chdir
+
+import pandas as pd
+import pytest
+
+from manyt5.files.errors import UserError
+from manyt5.finetuning.entity_task import sentences_in
+from manyt5.stages.graph import Graph
+from support import text
+from support.scoring import scores_of
+from support.tasks import write_base
+
+pytestmark = pytest.mark.controller
+
+
+def with_baseline(campaign, **evaluation):
+    write_base(campaign.folder / "base")
+    evaluation |= {"held_out_passages": 4}
+    return campaign.configure(top={"evaluation": evaluation, "baselines": {"other": "base"}})
+
+
+def score_baseline(campaign):
+    from manyt5.worker.cpu_job import run_cpu_stage
+
+    with chdir(campaign.folder):
+        run_cpu_stage(campaign.spec("evaluate", "other"), 1)
+    return scores_of(campaign, "other")
+
+
+def test_a_damaged_or_missing_file_is_named_and_the_other_scores_are_kept(campaign):
+    campaign.table("language\tmonolingual", "eng_Latn\tno", "nld_Latn\tno")
+    with_baseline(campaign, multiblimp="pairs", texts="texts", sib200="nowhere")
+    text.write(campaign.folder / "pairs/eng/data.tsv", b"sen\twrong_sen\nold dog\told zqxzqx")
+    damaged = text.write(campaign.folder / "pairs/nld/data.tsv", b"<html>\nNot found")
+    text.write(campaign.folder / "texts/nld_Latn.txt", "\n".join(text.documents(3)).encode())
+    with pytest.raises(UserError, match=r"pairs/nld/data\.tsv"):
+        score_baseline(campaign)
+    scores = scores_of(campaign, "other")
+    assert (list(scores["multiblimp"]), list(scores["texts"])) == (["eng_Latn"], ["nld_Latn"])
+    assert "pairs/nld/data.tsv" in scores["no_data"]["multiblimp"]["nld_Latn"]
+    with chdir(campaign.folder):
+        assert "sib200 is nowhere" in Graph(campaign.load()).missing_evaluation_files[0]
+
+    damaged.write_bytes(b"sen\twrong_sen\nold dog\told zqxzqx")
+    assert list(score_baseline(campaign)["multiblimp"]) == ["eng_Latn", "nld_Latn"]
+
+
+def test_held_out_text_outlives_a_purge(campaign):
+    with_baseline(campaign.languages("nno_Latn")).run_stages().start_training("nno_Latn")
+    before = score_baseline(campaign)["held_out"]
+    for folder in ("text", "models/other", "models/nno_Latn/tokens"):
+        shutil.rmtree(campaign.results / folder)
+    shutil.rmtree(campaign.corpus("nno_Latn"))
+    assert score_baseline(campaign)["held_out"] == before
+    scores = before["nno_Latn"]
+    assert scores["bits_per_byte_low"] < scores["bits_per_byte"] < scores["bits_per_byte_high"]
+
+
+@pytest.mark.parametrize("name", ["eng_Latn.devtest", "eng_Latn/dev.txt", "devtest/eng_Latn.jsonl"])
+def test_outside_text_is_scored_alike_in_each_layout(campaign, name):
+    lines = text.documents(3, letters="abcdefgh")
+    content = text.json_lines(lines) if name.endswith("jsonl") else "\r\n\r\n".join(lines).encode()
+    text.write(campaign.folder / "texts" / name, content)
+    text.write(campaign.folder / "texts/nld.txt", "\n".join(lines).encode())
+    campaign.table("language\tmonolingual", "eng_Latn\tno", "nld_Latn\tno")
+    scores = score_baseline(with_baseline(campaign, texts="texts"))["texts"]
+    assert scores["eng_Latn"] == scores["nld_Latn"]
+    assert scores["eng_Latn"]["bytes"] > 0
+
+
+def test_hplt_s_protocol_takes_wikiann_in_lower_case_with_its_settings(campaign):
+    frame = pd.DataFrame({"tokens": [["Ann", "Oslo"]] * 50, "ner_tags": [[1, 5]] * 50})
+    for split in ("train", "validation", "test"):
+        text.write(campaign.folder / f"ner/nn/{split}-00000-of-00001.parquet", frame.to_parquet())
+        text.write(campaign.folder / f"ner/nno_norne-ud-{split}.iob2", b"1\tAnn\tB-PER\n")
+    campaign.table("language\tmonolingual", "nno_Latn\tno")
+    ours = with_baseline(campaign, ner="ner").spec("ner", "other.nno_Latn")
+    spec = with_baseline(campaign, ner="ner", ner_protocol="HPLT").spec("ner", "other.nno_Latn")
+    task, settings = spec.tasks["nno_Latn"], spec.settings
+    assert (ours.tasks["nno_Latn"].test[0].suffix, task.test[0].suffix) == (".iob2", ".parquet")
+    assert (settings.epochs, settings.sequences_per_step, settings.learning_rate) == (5, 20, 5e-5)
+    assert (settings.warmup_steps, settings.validate_every_steps) == (0, 3)
+    with chdir(campaign.folder):
+        assert sentences_in(task.test, task.is_lower_cased)[0].tokens == ["ann", "oslo"]

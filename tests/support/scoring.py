@@ -1,0 +1,50 @@
+"""Made-up evaluation files, and made-up results of scoring."""
+
+import json
+import random
+
+from manyt5.evaluation.score_files import entry_of, write_scores
+from manyt5.results.items import Items
+from manyt5.results.paths import Results
+from manyt5.results.score_sheet import Part, Sheet
+from support import text
+from support.tasks import ANIMALS, colour_examples
+
+TOPIC_OF = dict(zip(ANIMALS, ["travel", "sports", "health", "politics"], strict=True))
+
+
+def topic_rows(count, seed):
+    """The last word decides the topic."""
+    sentences = [each["input"] for each in colour_examples(count, seed)]
+    return [(sentence, TOPIC_OF[sentence.split()[-1]]) for sentence in sentences]
+
+
+def write_topics(folder, train=64, test=24):
+    for split, count in (("train", train), ("dev", 8), ("test", test)):
+        rows = [
+            f"{n}\t{topic}\t{words}" for n, (words, topic) in enumerate(topic_rows(count, split))
+        ]
+        text.write(folder / f"{split}.tsv", "\n".join(["index_id\tcategory\ttext", *rows]).encode())
+
+
+def scores_of(campaign, model):
+    return json.loads((campaign.results / "models" / model / "scores.json").read_text())
+
+
+def made_up_answers(items, share_right, seed):
+    generator = random.Random(seed)
+    return [int(generator.random() < share_right) for _ in range(items)]
+
+
+def enter_answers(campaign, model, by_language, task="sib200"):
+    """Scores a model as its jobs would. Each language has a list of 0s and 1s for each seed."""
+    results, entries = Results(campaign.results), {}
+    for language, seeds in by_language.items():
+        parts = {}
+        for number, answers in enumerate(seeds):
+            scores = {"accuracy": sum(answers) / len(answers), "accuracy_commonest_label": 0.25}
+            items = Items.of(range(len(answers)), accuracy=[(each, 1) for each in answers])
+            parts[key := f"{language}-{number}"] = Part(scores=scores, items=items)
+            parts[key].write(results.evaluation(model), key)
+        entries[language] = entry_of(model, parts)
+    write_scores(results, model, Sheet(model={}, entries={task: entries}))

@@ -1,0 +1,62 @@
+"""`manyt5 generate` tries a model on this machine, in the jobs' Python and container."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.files.errors import UserError
+from manyt5.results.paths import WEIGHTS
+from manyt5.settings.generation import GenerationRequest
+from manyt5.sources.pretrained import Pretrained
+from manyt5.workflow.known_jobs import check_model_name
+from manyt5.workflow.preflight import container_problems
+from manyt5.workflow.shell import worker_line
+from manyt5.workflow.snapshot import Snapshot
+
+
+def generate(
+    campaign: Campaign,
+    model: str,
+    text: str | None,
+    step: int | None,
+    beams: int | None,
+    most_tokens: int | None,
+) -> int:
+    check_model_name(model, campaign.scored_models, "model")
+    if problems := list(container_problems(campaign.config.site)):
+        raise UserError(*problems)
+    finetune = campaign.finetunes.get(model)
+    request = GenerationRequest(
+        folder=_folder_of(campaign, model, step),
+        text=text and text.encode(errors="replace").decode(),
+        beams=beams or (finetune.settings.beams if finetune else 1),
+        most_tokens=most_tokens,
+        tuning=finetune.settings if finetune else None,
+        has_template=bool(finetune and any(task.template for task in finetune.tasks.values())),
+    )
+    snapshot = Snapshot(campaign.results)
+    snapshot.write()
+    # The text goes through a file, since a container's runtime may evaluate its arguments.
+    with tempfile.TemporaryDirectory(dir=campaign.results.control) as folder:
+        path = Path(folder, "request.json")
+        path.write_text(request.model_dump_json(exclude_defaults=True), encoding="utf-8")
+        line = worker_line(campaign.config.site, snapshot.path, path, cores=1)
+        return subprocess.call(["bash", "-c", f"{line} --generate"])
+
+
+def _folder_of(campaign: Campaign, model: str, step: int | None) -> Path:
+    results = campaign.results
+    if baseline := campaign.config.baselines.get(model):
+        if step is not None:
+            raise UserError(f"{model} is a baseline, and has no steps; leave --step out")
+        outside = Pretrained(baseline.base)
+        folder = results.pretrained(outside.label) if outside.on_hub else outside.path
+        if outside.on_hub and not (folder / "config.json").exists():
+            raise UserError(f"{model} is not fetched yet; run snakemake with the target {folder}")
+        return folder
+    folder = results.export(model, step)
+    if not (folder / WEIGHTS).exists():
+        way = f"run `manyt5 export {model} --step N` for a checkpoint, and give that --step"
+        raise UserError(f"{folder} has no weights; wait for the training, or {way}")
+    return folder

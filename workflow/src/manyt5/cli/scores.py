@@ -1,0 +1,27 @@
+"""`manyt5 scores` prints the scoreboard, from the files alone."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.reporting.scores.boards import chosen_boards, read_boards
+from manyt5.reporting.scores.comparison import Comparer, baseline_named
+from manyt5.reporting.scores.formats import Shown, as_json, as_text, as_tsv
+from manyt5.reporting.scores.latex import as_latex
+
+_FORMATS: dict[str, Callable[[Sequence[Shown]], str]] = {
+    "text": as_text,
+    "tsv": as_tsv,
+    "latex": as_latex,
+    "json": lambda shown: json.dumps(as_json(shown), indent=1),
+}
+
+
+def scoreboard(
+    campaign: Campaign, task: str | None, measure: str | None, against: str | None, form: str
+) -> str:
+    boards = chosen_boards(read_boards(campaign), task, measure)
+    name = against and baseline_named(campaign, boards, against)
+    comparer = Comparer(campaign.results)
+    shown = [Shown(b, name, comparer.compare(b, [name])[name] if name else {}) for b in boards]
+    return _FORMATS[form](shown).rstrip("\n")

@@ -1,0 +1,88 @@
+"""This task is the loss on text from outside the corpus, which is the same for every model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from manyt5.evaluation.tasks.held_out import HeldOut, passage_passes, score_passages
+from manyt5.files.errors import UserError
+from manyt5.files.record_files import read_records
+from manyt5.files.text_files import read_text
+from manyt5.settings.evaluation import EvaluationSettings
+from manyt5.stages.scoring.evaluation_task import EvaluationTask, Found, Scores, TaskData
+
+if TYPE_CHECKING:
+    from manyt5.evaluation.blank_filling import BlankFiller
+    from manyt5.stages.graph import Graph
+
+_PLAIN_ENDINGS = (".txt", ".devtest")
+_MOST_BYTES = 50 * 10**6
+
+
+class Texts(EvaluationTask):
+    name = "texts"
+    title = "Outside text"
+    file_patterns = ("*.txt", "*.devtest", "*.jsonl", "*.parquet", "*.tsv")
+    measures = HeldOut.measures
+
+    @cached_property
+    def _by_code(self) -> dict[str, list[Path]]:
+        """Files each path under its own name, or else under its folder's."""
+        files: dict[str, list[Path]] = {}
+        for path in self.folder.files:
+            # A file such as eng_Latn/dev.txt must not pass for the language `dev`.
+            is_in_folder = path.parent.name in self.campaign.languages or _has_script(path.parent)
+            code = path.parent.name if is_in_folder else path.name.partition(".")[0]
+            files.setdefault(code, []).append(path)
+        return files
+
+    def test_files(self, language: str) -> list[Path]:
+        def sample_of(code: str) -> str:
+            return " ".join(islice(self.test_sentences(self._by_code[code][0]), 100))
+
+        codes = self.folder.codes_for(language, self._by_code, sample_of)
+        return self._by_code[codes[0]] if codes else []
+
+    @classmethod
+    def test_sentences(cls, path: Path) -> list[str]:
+        if path.stat().st_size > _MOST_BYTES:
+            raise UserError(f"{path} is larger than its limit of {_MOST_BYTES:,} bytes; shorten it")
+        if path.suffix in _PLAIN_ENDINGS:
+            texts = read_text(path).split("\n")
+        else:
+            texts = [str(record["text"] or "") for _, record in read_records(path, ["text"])]
+        return [text.strip() for text in texts if text.strip()]
+
+    def find(self, graph: Graph, model: str, language: str) -> Found | str:
+        if not (files := self.test_files(language)):
+            return self.folder.why_none(language)
+        sample = [self.settings.text_passages, self.settings.passage_characters]
+        version = [[[path.name, path.stat().st_size] for path in files], sample]
+        details = {"files": list(map(str, files))}
+        return Found(TaskData(version=version, path=files[0], details=details))
+
+    def forward_passes(self, data: TaskData) -> tuple[float, int, int]:
+        size, settings = sum(size for _, size in data.version[0]), self.settings
+        return passage_passes(
+            min(settings.text_passages, size / settings.passage_characters), settings
+        )
+
+    @classmethod
+    def score(
+        cls, data: TaskData, model: Callable[[], BlankFiller], settings: EvaluationSettings
+    ) -> Scores:
+        texts = [text for name in data.details["files"] for text in cls.test_sentences(Path(name))]
+        scores = score_passages(model(), texts, settings.text_passages, settings.passage_characters)
+        return scores or "too little text"
+
+
+TASK = Texts
+
+
+def _has_script(folder: Path) -> bool:
+    return re.fullmatch("[a-z]{2,3}_[A-Z][a-z]{3}", folder.name) is not None

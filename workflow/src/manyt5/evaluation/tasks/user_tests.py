@@ -1,0 +1,65 @@
+"""This task scores a fine-tune's answers to the whole of its `test` split."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from manyt5.campaign.identity_values import identity_values
+from manyt5.settings.evaluation import EvaluationSettings
+from manyt5.stages.scoring.evaluation_task import EvaluationTask, Found, Measure, Scores, TaskData
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+_STORED_BYTES_PER_TOKEN = 4
+_TOKENS_OF_AN_INPUT, _TOKENS_OF_AN_ANSWER = 200, 50
+
+
+class UserTests(EvaluationTask):
+    name = "test"
+    title = "Answers to the test split"
+    measures = (Measure("chrf"), Measure("rougeL"), Measure("exact_match"))
+
+    def subjects(self, model: str, languages: Sequence[str]) -> Sequence[str]:
+        finetune = self.campaign.finetunes.get(model)
+        return list(finetune.test_files) if finetune else []
+
+    def problems(self) -> Iterator[str]:
+        for name, finetune in self.campaign.finetunes.items():
+            for path in (path for paths in finetune.test_files.values() for path in paths):
+                if not path.is_file():
+                    yield f"there is no test file at {path}, so {name} gets no new score for it"
+
+    def find(self, graph: Graph, model: str, language: str) -> Found | str:
+        finetune = self.campaign.finetunes[model]
+        files = finetune.test_files[language]
+        if missing := [path for path in files if not path.is_file()]:
+            return f"no file at {missing[0]}"
+        task = finetune.tasks[language].model_copy(update={"test": files})
+        reading = identity_values(task, without={"train", "validation", "test", "weight"})
+        sizes = [[path.name, path.stat().st_size] for path in files]
+        details = {
+            "task": task.model_dump(mode="json"),
+            "settings": finetune.settings.model_dump(mode="json", exclude_defaults=True),
+        }
+        version = [sizes, reading, finetune.settings.beams]
+        return Found(TaskData(version=version, path=graph.source_of(model).folder, details=details))
+
+    def forward_passes(self, data: TaskData) -> tuple[float, int, int]:
+        sizes, _, beams = data.version
+        tokens = sum(size for _, size in sizes) / _STORED_BYTES_PER_TOKEN
+        examples = tokens / (_TOKENS_OF_AN_INPUT + _TOKENS_OF_AN_ANSWER)
+        return examples * beams, _TOKENS_OF_AN_INPUT, _TOKENS_OF_AN_ANSWER
+
+    @classmethod
+    def score(
+        cls, data: TaskData, model: Callable[[], Any], settings: EvaluationSettings
+    ) -> Scores:
+        # The login node imports this module too, and has no torch.
+        scores: Scores = pkgutil.resolve_name("manyt5.evaluation.answering:score_test")(data)
+        return scores
+
+
+TASK = UserTests

@@ -1,0 +1,176 @@
+"""A board holds one measure of one task, for every language and model that has it.
+
+Monolingual models that share a recipe share a column, so that 198 of them stand side by side with
+a mixture and a baseline.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from manyt5.campaign.campaign import Campaign
+from manyt5.campaign.finetune_lists import base_label
+from manyt5.campaign.finetunes import ONLY_TASK
+from manyt5.files.errors import UserError, suggestion
+from manyt5.results.scores import NO_DATA, note_on, read_score_file
+from manyt5.stages.scoring.evaluation_task import Measure, evaluation_tasks
+
+# A fine-tune's scores are under these keys of scores.json, by the name of its task.
+_TEST, _VALIDATION = "test", "generation"
+
+
+@dataclass(frozen=True)
+class Cell:
+    model: str
+    # This is the model that a fine-tune began from, and else the model itself.
+    base: str
+    # These are the score's two keys in scores.json.
+    keys: tuple[str, str]
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    floor: float | None = None
+    spread: float | None = None
+    # This says why there is no value, or what a reader has to know about it.
+    note: str = ""
+
+
+@dataclass
+class Board:
+    task: str
+    # This is the task's key in scores.json.
+    kind: str
+    measure: Measure
+    # The cells are keyed by language and then by column.
+    rows: dict[str, dict[str, Cell]] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        direction = ", lower is better" if self.measure.is_lower_better else ""
+        return f"{self.task}: {self.measure.name}{direction}"
+
+    @property
+    def scored_rows(self) -> dict[str, dict[str, Cell]]:
+        """Gives the rows that have at least one value, in the order of their languages."""
+        rows = sorted(self.rows.items())
+        return {key: row for key, row in rows if any(c.value is not None for c in row.values())}
+
+    @property
+    def has_floor(self) -> bool:
+        return any(self.floor(row) is not None for row in self.rows.values())
+
+    def floor(self, row: Mapping[str, Cell]) -> float | None:
+        """Gives the best that knowing nothing scores in a row, where that depends on the model."""
+        floors = (cell.floor for cell in row.values() if cell.floor is not None)
+        return (min if self.measure.is_lower_better else max)(floors, default=None)
+
+    def scale(self, value: float) -> float:
+        """Gives a value as tables show it, which for a share is in percent."""
+        return 100 * value if self._is_share else value
+
+    def shown(self, value: float, sign: str = "") -> str:
+        digits = 1 if self._is_share or self.measure.name == "chrf" else 3
+        return f"{self.scale(value):{sign}.{digits}f}"
+
+    @property
+    def _is_share(self) -> bool:
+        return self.measure.name in ("accuracy", "f1", "rougeL", "exact_match")
+
+
+def read_boards(campaign: Campaign) -> list[Board]:
+    boards: dict[tuple[str, str, str], Board] = {}
+    for model in campaign.scored_models:
+        content = read_score_file(campaign.results.scores(model))
+        for kind, key, scores in _entries(content):
+            task, language, column, base = _place(campaign, model, kind, key)
+            for measure in measures_of(kind, scores):
+                board = boards.setdefault((task, kind, measure.name), Board(task, kind, measure))
+                cell = _cell(model, base, (kind, key), measure, scores)
+                board.rows.setdefault(language, {})[column] = cell
+                if column not in board.columns and cell.value is not None:
+                    board.columns.append(column)
+    return list(boards.values())
+
+
+def chosen_boards(boards: Sequence[Board], task: str | None, measure: str | None) -> list[Board]:
+    """Gives the boards that a user has asked for, in any letter case."""
+
+    def names(board: Board) -> set[str]:
+        return {board.task, board.kind, re.split("[/ ]", board.task)[0]}
+
+    def measures(board: Board) -> set[str]:
+        return {board.measure.name}
+
+    for wanted, what, names_of in ((task, "task", names), (measure, "measure", measures)):
+        known = sorted({name for board in boards for name in names_of(board)})
+        boards = [b for b in boards if not wanted or _plain(wanted) in map(_plain, names_of(b))]
+        if wanted and not boards:
+            advice = suggestion(wanted, known) if known else "run snakemake to score the models"
+            raise UserError(f"there are no scores for the {what} {wanted!r}; {advice}")
+    return list(boards)
+
+
+def measures_of(kind: str, scores: Mapping[str, Any] | str) -> Sequence[Measure]:
+    task = evaluation_tasks().get(_TEST if kind == _VALIDATION else kind)
+    if task and task.measures:
+        return task.measures
+    numbers = () if isinstance(scores, str) else scores.items()
+    return [Measure(key) for key, value in numbers if _number(value) is not None][:1]
+
+
+def _plain(name: str) -> str:
+    return re.sub("[-_ ]", "", name.lower())
+
+
+def _entries(content: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, str, Any]]:
+    """Yields each score, and each reason for none. A test split replaces validation's answers."""
+    for kind, by_key in content.items():
+        for key, scores in by_key.items() if kind != NO_DATA else ():
+            if isinstance(scores, dict) and not (
+                kind == _VALIDATION and key in content.get(_TEST, {})
+            ):
+                yield kind, key, scores
+    for kind, reasons in content.get(NO_DATA, {}).items():
+        if isinstance(reasons, dict):
+            yield from ((kind, key, str(why)) for key, why in reasons.items())
+
+
+def _place(campaign: Campaign, model: str, kind: str, key: str) -> tuple[str, str, str, str]:
+    """Gives a score's task, language and column, and the model that it is about."""
+    finetune = campaign.finetunes.get(model)
+    if not finetune or kind not in (_TEST, _VALIDATION):
+        return kind, key, _column(campaign, model), model
+    task = finetune.entry + ("" if key == ONLY_TASK else f"/{key}")
+    task += " (validation)" if kind == _VALIDATION else ""
+    base = base_label(campaign, finetune.base)
+    return task, finetune.language, _column(campaign, base) if finetune.language else base, base
+
+
+def _column(campaign: Campaign, model: str) -> str:
+    row = (model in campaign.models and campaign.models[model].parent) or model
+    if model not in campaign.models or row not in campaign.languages:
+        return model
+    names = (campaign.models, campaign.config.mixtures, campaign.config.baselines)
+    is_taken = any("monolingual" in each for each in names)
+    return ("monolingual (own)" if is_taken else "monolingual") + model.removeprefix(row)
+
+
+def _cell(
+    model: str, base: str, keys: tuple[str, str], measure: Measure, scores: Mapping[str, Any] | str
+) -> Cell:
+    if isinstance(scores, str):
+        return Cell(model, base, keys, None, note=scores)
+    value, low, high, spread = (
+        _number(scores.get(measure.name + end)) for end in ("", "_low", "_high", "_spread")
+    )
+    note = "its tokenizer cannot spell the text" if value is None else note_on(scores)
+    return Cell(
+        model, base, keys, value, low, high, _number(scores.get(measure.floor or "")), spread, note
+    )
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None

@@ -1,0 +1,114 @@
+"""The bundle stage runs a model's short scored tunings one after another, in one job."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from manyt5.files.values import Strict
+from manyt5.forecast.resources import Needs, Resources, resources_for_hours
+from manyt5.results.records import Manifest, is_finished
+from manyt5.stages.scoring.tuning import AnyScoredTuning, ScoredTuningStage
+from manyt5.stages.spec import RankSpec
+from manyt5.stages.stage import Stage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+    from manyt5.stages.training_stage import AnyTraining
+
+# With one job for each of 198 models, a baseline's ten still fit LUMI's limit of 210 jobs.
+_LANGUAGES_PER_BUNDLE = 20
+
+
+class Member(Strict):
+    # This is relative to the results folder.
+    folder: str
+    fingerprint: str
+    spec: dict[str, Any]
+
+
+class BundleSpec(RankSpec):
+    folder_pattern = "models/{model}/bundles/{number}"
+
+    rule: Literal["bundle"] = "bundle"
+    number: int
+    # These were unfinished when the job was planned. The identity also counts the others, so that
+    # it stays the same while the job works through them.
+    members: list[Member]
+
+    def is_finished(self, member: Member) -> bool:
+        return is_finished(self.results_root / member.folder, member.fingerprint)
+
+    def finished_manifest(self) -> Manifest | None:
+        """A bundle has no record, and is finished when its members are."""
+        is_done = all(map(self.is_finished, reversed(self.members)))
+        return Manifest(fingerprint=self.fingerprint, warnings=[], outputs={}) if is_done else None
+
+
+class BundleStage(Stage[BundleSpec, Manifest]):
+    """Run a model's short fine-tunes for evaluation on one device, and keep each as it ends."""
+
+    spec_type = BundleSpec
+    counts_towards_model = False
+    saves_when_stopped = True
+    made_from_weights = ("bundles",)
+
+    def __init__(
+        self, graph: Graph, model: str, number: str, tunings: Sequence[AnyScoredTuning]
+    ) -> None:
+        # One that cannot run stays a goal of its own, so that it is refused alone.
+        self._members = [
+            each
+            for each in tunings
+            if each.is_needed and not (each.file_problem or each.damage() or each.lost_work())
+        ]
+        first = tunings[0]
+        shared = {key: getattr(first.spec, key) for key in RankSpec.model_fields if key != "rule"}
+        shared["identity"] = {"members": sorted(each.spec.fingerprint for each in tunings)}
+        members = [
+            Member(
+                folder=each.on_sheet().folder,
+                fingerprint=each.spec.fingerprint,
+                spec=each.spec.model_dump(mode="json"),
+            )
+            for each in self._members
+        ]
+        spec = BundleSpec(**shared, number=int(number), members=members)
+        super().__init__(graph, spec, first.upstream)
+        self.site, self.is_goal = first.site, bool(members)
+        for each in self._members:
+            each.bundle = self
+
+    @classmethod
+    def add_to(cls, graph: Graph) -> None:
+        """Divides each model's languages by a hash, so that a new one changes only one bundle."""
+        by_model: dict[str, list[AnyScoredTuning]] = {}
+        for stage in graph.built_so_far:
+            if isinstance(stage, ScoredTuningStage) and stage.is_short:
+                by_model.setdefault(stage.spec.model, []).append(stage)
+        for model, tunings in by_model.items():
+            count = math.ceil(len({each.spec.language for each in tunings}) / _LANGUAGES_PER_BUNDLE)
+            bundles: dict[int, list[AnyScoredTuning]] = {}
+            for each in tunings:
+                number = 1 + zlib.crc32(each.spec.language.encode()) % count
+                bundles.setdefault(number, []).append(each)
+            for number, own in sorted(bundles.items()):
+                graph.get(cls, model, str(number), tunings=own)
+
+    @cached_property
+    def is_pending(self) -> bool:
+        return bool(self._members)
+
+    @property
+    def trainings(self) -> Sequence[AnyTraining]:
+        return self._members
+
+    def needs(self) -> Needs:
+        return Needs(files=3 + sum(each.needs().files for each in self._members))
+
+    def resources(self) -> Resources:
+        hours = sum(m.forecast.wall_hours * m.forecast.share_left for m in self._members)
+        return resources_for_hours(hours, 1, self.spec.hardware, self.site)

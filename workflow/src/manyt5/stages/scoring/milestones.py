@@ -1,0 +1,104 @@
+"""These two stages export and score a milestone, while its training goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal
+
+from manyt5.files.errors import UserError
+from manyt5.forecast.resources import Needs
+from manyt5.recipe import RecipeError
+from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.paths import WEIGHTS
+from manyt5.results.records import Manifest, Record
+from manyt5.stages.export import ExportManifest, ExportSpec, ExportStage
+from manyt5.stages.scoring.evaluate import EvaluateSpec, EvaluateStage
+from manyt5.stages.stage import AnyStage, ModelSource, Stage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+
+class ExportStepSpec(ExportSpec):
+    folder_pattern = "models/{model}/hf-step-{step}"
+    work = "manyt5.export.job:export_milestone"
+
+    rule: Literal["export_step"] = "export_step"  # type: ignore[assignment]
+    step: int
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return CheckpointFolders(self.results.train(self.model)).folder(self.step).exists()
+
+    def is_whole(self, record: Record) -> bool:
+        """A milestone that the training never saved has nothing to export."""
+        was_not_saved = record.manifest is not None and not record.manifest.outputs
+        return not self.has_checkpoint if was_not_saved else super().is_whole(record)
+
+
+class ExportStepStage(Stage[ExportStepSpec, ExportManifest]):
+    """Export a milestone as soon as the training has saved it."""
+
+    spec_type = ExportStepSpec
+
+    def __init__(self, graph: Graph, model: str, step: str) -> None:
+        self._final = graph.get(ExportStage, model)
+        shared = {"results_root", "identity", "model", "language_names"}
+        spec = ExportStepSpec(**self._final.spec.model_dump(include=shared), step=int(step))
+        self._training = self._final.training
+        super().__init__(graph, spec, [] if spec.has_checkpoint else [self._training.done_by])
+
+    @property
+    def runs_during(self) -> AnyStage | None:
+        return self._training if self._training in self.pending_upstream else None
+
+    def is_ready(self) -> bool:
+        training = self._training
+        has_ended = training.output.exists() and training.spec.finished_manifest() is not None
+        return self.spec.has_checkpoint or has_ended
+
+    def needs(self) -> Needs:
+        return self._final.needs()
+
+
+class EvaluateStepSpec(EvaluateSpec):
+    folder_pattern = "models/{model}/evaluation-step-{step}"
+
+    rule: Literal["evaluate_step"] = "evaluate_step"  # type: ignore[assignment]
+    step: int
+
+    def is_met_by(self, manifest: Manifest) -> bool:
+        return super().is_met_by(manifest) or not (self.model_folder / WEIGHTS).exists()
+
+
+class EvaluateStepStage(EvaluateStage):
+    """Score a milestone on the tasks that need no fine-tune."""
+
+    spec_type = EvaluateStepSpec
+    made_from_weights = ("evaluation-step-*",)
+
+    def __init__(self, graph: Graph, model: str, step: str) -> None:
+        export = graph.get(ExportStepStage, model, step)
+        final = graph.source_of(model)
+        source = ModelSource(export.spec.folder, [export], final.identity | {"step": int(step)})
+        super().__init__(graph, model, source, int(step))
+
+    @classmethod
+    def add_to(cls, graph: Graph) -> None:
+        for name, model in graph.campaign.models.items():
+            for step in _milestones(graph, name) if model.settings.score_milestones else ():
+                graph.get(cls, name, str(step))
+
+
+def _milestones(graph: Graph, model: str) -> Iterator[int]:
+    """Yields the milestones that are on disk, or that the training has yet to reach."""
+    results, training, ahead = graph.campaign.results, graph.training_of(model), range(0)
+    with suppress(UserError, RecipeError):  # The forecasts of all trainings name such an error.
+        ahead = range(training.forecast.steps_saved + 1, training.forecast.run.steps + 1)
+    saved = CheckpointFolders(training.spec.folder).steps()
+    is_adopting = training.done_by is not training
+    for step in sorted(set(training.spec.settings.milestone_steps)):
+        is_exported = (results.export(model, step) / WEIGHTS).exists()
+        if step in ahead or step in saved or is_exported or (is_adopting and step < ahead.stop):
+            yield step

@@ -1,0 +1,107 @@
+"""A scored tuning is a fine-tune that yields no model, but one seed's score in one language."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from manyt5.campaign.finetunes import Finetune
+from manyt5.files.errors import UserError
+from manyt5.forecast.finetuning import ExampleCounts
+from manyt5.results.paths import SCORE_SHEET
+from manyt5.results.score_sheet import Part, Tuning
+from manyt5.stages.stage import AnyStage
+from manyt5.stages.tuning_stage import TuningSpec, TuningStage, tuning_fields
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+    from manyt5.stages.scoring.tuned_task import TunedTask
+
+
+class ScoredTuningSpec(TuningSpec):
+    afterwards = "manyt5.evaluation.score_files:take_score"
+
+    language: str
+    # This counts the seeds before this one. The first seed's folder has no suffix.
+    repeat: int = 0
+
+    @property
+    def wildcards(self) -> dict[str, str]:
+        suffix = f"--seed-{self.seed}" if self.repeat else ""
+        return {"model": self.model, "language": self.language + suffix}
+
+    @property
+    def way_to_start_over(self) -> str:
+        return f"delete {self.folder} (the settings are under evaluation.{self.rule}_settings)"
+
+
+_Spec = TypeVar("_Spec", bound=ScoredTuningSpec, covariant=True)
+
+
+class ScoredTuningStage(TuningStage[_Spec]):
+    makes_a_model = False
+    counts_towards_model = False
+    # These are the assumed tokens of an input and of a target.
+    mean_lengths: ClassVar[tuple[int, int]]
+
+    def __init__(
+        self, graph: Graph, model: str, language: str, repeat: str, task: TunedTask
+    ) -> None:
+        campaign, self.source = graph.campaign, graph.scored_source_of(model)
+        self.place, self._task = task.place, task
+        finetune = Finetune(
+            task.place, model, *task.tuning(language), {language: task.of(language)}
+        )
+        seed = campaign.config.seed + int(repeat)
+        fields = tuning_fields(campaign, finetune, self.source, None, seed)
+        # Beams are free in other fine-tunes, but here the answers are the result.
+        if finetune.settings.beams > 1:
+            fields["identity"]["beams"] = finetune.settings.beams
+        fields |= {"model": model, "language": language, "repeat": int(repeat)}
+        spec: Any = self.spec_type.model_validate(fields | {"built_in_defaults": {}})
+        # This is set if one job runs it together with others.
+        self.bundle: AnyStage | None = None
+        super().__init__(graph, spec, self.source.stages)
+
+    def count_examples(self) -> ExampleCounts:
+        settings, (inputs, targets) = self.spec.settings, self.mean_lengths
+        lengths = (min(inputs, settings.input_length), min(targets, settings.target_length))
+        return ExampleCounts({self.spec.language: self._task.examples(self.spec.language)}, lengths)
+
+    @property
+    def done_by(self) -> AnyStage:
+        return self.bundle or self
+
+    @cached_property
+    def is_needed(self) -> bool:
+        """Tells whether the model's scores lack this one. Once they have it, the folder may go."""
+        folder = self.spec.results.evaluation(self.spec.model)
+        if self.manifest or Part.path(folder, self.spec.fingerprint).exists():
+            return False
+        # The first release kept no sheet, and finished an evaluation only after its fine-tunes.
+        is_of_first_release = not (folder / SCORE_SHEET).exists()
+        return not (is_of_first_release and self.graph.evaluation_of(self.spec.model).manifest)
+
+    @property
+    def is_goal(self) -> bool:  # type: ignore[override]
+        return self.is_needed and not self.bundle
+
+    @cached_property
+    def file_problem(self) -> str | None:
+        try:
+            self._task.examples(self.spec.language)
+        except UserError as error:
+            return str(error)
+        return None
+
+    def on_sheet(self) -> Tuning:
+        spec = self.spec
+        return Tuning(
+            folder=spec.folder.relative_to(spec.results_root).as_posix(),
+            fingerprint=spec.fingerprint,
+            seed=spec.seed,
+            problem=None if self.manifest else self.file_problem,
+        )
+
+
+AnyScoredTuning = ScoredTuningStage[ScoredTuningSpec]

@@ -1,0 +1,80 @@
+"""A bundle's members run one after another, each in a process of its own.
+
+One that fails or crashes thus takes no other with it, and leaves no memory behind on the device.
+"""
+
+import os
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from manyt5.files.errors import UserError
+from manyt5.files.storage import read_json, write_json
+from manyt5.results.failures import CANCELLED_CAUSE, read_failure
+from manyt5.results.paths import CANCELLED, PROGRESS
+from manyt5.stages.registry import spec_of
+from manyt5.stages.scoring.bundle import BundleSpec
+from manyt5.stages.spec import RankSpec
+from manyt5.worker.exits import CRASHED, GAVE_UP, STOPPED, exit_code_of, fail, run_afterwards
+from manyt5.worker.locks import local_gpus, stage_lock
+from manyt5.worker.supervisor import Supervisor
+
+_MOST_FAILURES_NAMED = 5
+
+
+def member_spec(bundle: BundleSpec, number: int, spec_file: Path) -> RankSpec:
+    spec = spec_of(bundle.members[number].spec, spec_file)
+    assert isinstance(spec, RankSpec)
+    if spec.hardware.single_node:
+        return spec
+    # Under Slurm, the job tries again by requeueing itself once the other members have run.
+    return spec.model_copy(update={"retries_without_progress": 0})
+
+
+def run_bundle(bundle: BundleSpec, spec_file: Path) -> int:
+    failures: dict[str, int] = {}
+    with ExitStack() as stack:
+        stack.enter_context(stage_lock(bundle))
+        if bundle.hardware.single_node and bundle.hardware.accelerator != "cpu":
+            stack.enter_context(local_gpus(bundle))
+        for number, member in enumerate(bundle.members):
+            if bundle.is_finished(member):
+                continue
+            if (bundle.folder / CANCELLED).exists():
+                raise UserError(CANCELLED_CAUSE)
+            if "JOB_STOP_FILE" in os.environ and Path(os.environ["JOB_STOP_FILE"]).exists():
+                return STOPPED
+            spec = member_spec(bundle, number, spec_file)
+            supervisor = Supervisor(spec, ["--member", str(number)])
+            code = run_afterwards(spec, exit_code_of(spec, partial(_run_member, spec, supervisor)))
+            _note_progress(bundle)
+            if code:
+                failures[f"{spec.title}: {read_failure(spec.folder)}"] = code
+            if code == STOPPED or supervisor.was_told_to_stop:
+                return 0 if bundle.publish_if_finished() else STOPPED
+        if (bundle.folder / CANCELLED).exists() and failures:
+            raise UserError(CANCELLED_CAUSE)
+        bundle.publish_if_finished()
+    if not failures:
+        return 0
+    cause = (
+        f"{len(failures)} of its {len(bundle.members)} fine-tunes failed, and the others are kept: "
+        + "; ".join(list(failures)[:_MOST_FAILURES_NAMED])
+    )
+    return fail(bundle, GAVE_UP if set(failures.values()) == {GAVE_UP} else CRASHED, cause)
+
+
+def _run_member(spec: RankSpec, supervisor: Supervisor) -> int:
+    # The lock also waits for a job of its own that an earlier run has given the member.
+    with stage_lock(spec):
+        (spec.folder / CANCELLED).unlink(missing_ok=True)
+        if spec.publish_if_finished():
+            return 0
+        return STOPPED if supervisor.was_told_to_stop else supervisor.run_all_ranks()
+
+
+def _note_progress(bundle: BundleSpec) -> None:
+    """Shows the executor that the job has saved work, whichever member has."""
+    left = [member for member in bundle.members if not bundle.is_finished(member)]
+    saved = [read_json(bundle.results_root / member.folder / PROGRESS) for member in left]
+    write_json(bundle.folder / PROGRESS, {"left": len(left), "saved": list(filter(None, saved))})
