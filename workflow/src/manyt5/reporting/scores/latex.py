@@ -8,7 +8,7 @@ from manyt5.reporting.scores.comparison import Difference
 from manyt5.reporting.scores.formats import Shown, table_of
 
 # A table of LaTeX's own cannot break across pages, so a larger board becomes several.
-_LATEX_ROWS, _LATEX_COLUMNS = 50, 3
+_LATEX_ROWS, _LATEX_COLUMNS = 40, 3
 _LATEX_SIGNS = {
     **{sign: f"\\{sign}" for sign in "_%&#${}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -66,7 +66,7 @@ def _latex_table(headings: list[str], rows: list[list[str]], caption: str) -> li
     # A variant's name is long, so each of its parts gets a line.
     stacked = (r"\\".join(map(_escaped, re.split("(?=--)", name))) for name in headings)
     return [
-        r"\begin{table}[htbp]\centering\footnotesize",
+        r"\begin{table}[htbp]\centering\footnotesize\renewcommand{\arraystretch}{1.3}",
         rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}\hline",
         " & ".join(rf"\shortstack{{{name}}}" for name in stacked) + r" \\ \hline",
         *(" & ".join([_escaped(language), *cells]) + r" \\" for language, *cells in rows),
