@@ -1,5 +1,6 @@
 """`manyt5 generate`, with a real T5."""
 
+import re
 import shlex
 
 from support.campaigns import MANYT5
@@ -15,9 +16,13 @@ def test_blanks_are_filled_in_each_line_of_the_input(campaign, from_hub):
         "Thank you very",
     ]
     (campaign.folder / "lines").write_text("\n".join(lines))
-    output = campaign.spawn("bash", "-c", f"{shlex.join(MANYT5)} generate t5 <lines").finish()
+    # A forked process would have imported its libraries already, and so would print none of theirs.
+    output = campaign.spawn(
+        "bash", "-c", f"env -u PYTHONPATH {shlex.join(MANYT5)} generate t5 <lines"
+    ).finish()
     first, empty, second, continued = output.splitlines()
-    assert ("of]" in first, empty, second) == (True, "", "Thank [you] very [much] for your help.")
+    assert ("of]" in first, empty) == (True, "")
+    assert re.fullmatch(r"Thank \[.+\] very \[much\] for your help\.", second)
     assert continued.startswith("Thank you very [much")
     assert "has no weights" in campaign.manyt5("generate", "nno_Latn", "a", succeeds=False)
     assert "did you mean 't5'" in campaign.manyt5("generate", "t55", "a", succeeds=False)

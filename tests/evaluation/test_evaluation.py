@@ -231,7 +231,7 @@ def test_english_dutch_and_chinese_get_their_scores_from_one_run(campaign, real_
     assert {"task": "multiblimp", "note": "no data: no files"}.items() <= next(
         r for r in rows if r["note"]
     ).items()
-    assert "bits_per_byte" in (campaign.results / "report.html").read_text()
+    assert "held_out: bits_per_byte" in (campaign.results / "report.html").read_text()
     card = campaign.results / "models/nld_Latn/hf/README.md"
     assert f"| {accuracies['nld_Latn']:.3f} |" in card.read_text()
 

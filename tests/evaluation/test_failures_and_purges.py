@@ -9,8 +9,10 @@ import pytest
 from manyt5.files.errors import UserError
 from manyt5.finetuning.entity_task import sentences_in
 from manyt5.stages.graph import Graph
+from manyt5.worker.cpu_job import run_cpu_stage
 from support import text
 from support.scoring import scores_of
+from support.stored import FINISHED, unpack
 from support.tasks import write_base
 
 pytestmark = pytest.mark.controller
@@ -18,13 +20,11 @@ pytestmark = pytest.mark.controller
 
 def with_baseline(campaign, **evaluation):
     write_base(campaign.folder / "base")
-    evaluation |= {"held_out_passages": 4}
+    evaluation |= {"held_out_passages": 10, "passage_characters": 40}
     return campaign.configure(top={"evaluation": evaluation, "baselines": {"other": "base"}})
 
 
 def score_baseline(campaign):
-    from manyt5.worker.cpu_job import run_cpu_stage
-
     with chdir(campaign.folder):
         run_cpu_stage(campaign.spec("evaluate", "other"), 1)
     return scores_of(campaign, "other")
@@ -85,3 +85,47 @@ def test_hplt_s_protocol_takes_wikiann_in_lower_case_with_its_settings(campaign)
     assert (settings.warmup_steps, settings.validate_every_steps) == (0, 3)
     with chdir(campaign.folder):
         assert sentences_in(task.test, task.is_lower_cased)[0].tokens == ["ann", "oslo"]
+
+
+def test_a_language_whose_shards_fail_withholds_no_other_score_of_a_baseline(campaign):
+    campaign.languages("nno_Latn", "fao_Latn")
+    shard = campaign.corpus("fao_Latn") / "5_1.jsonl.zst"
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:99])
+    text.write(campaign.folder / "texts/nno_Latn.txt", text.documents(1)[0].encode())
+    with_baseline(campaign, texts="texts").run("results/models/other/scores.json", succeeds=False)
+    scores = scores_of(campaign, "other")
+    assert scores["no_data"]["held_out"]["fao_Latn"] == "its shards are not made yet"
+    # One passage is too few for an interval.
+    assert "bits_per_byte_low" not in scores["texts"]["nno_Latn"]
+    assert "no scores yet (nno_Latn, fao_Latn)" in campaign.manyt5("scores")
+
+    shard.write_bytes(whole)
+    campaign.run_stages("shard")
+    assert set(score_baseline(campaign)["held_out"]) == {"nno_Latn", "fao_Latn"}
+
+
+def test_links_are_followed_and_odd_text_is_scored(campaign):
+    line = text.documents(1)[0]
+    text.write(campaign.folder / "elsewhere/dev.jsonl", f'{{"text": "\\ud83d {line}"}}'.encode())
+    (folder := campaign.folder / "texts").mkdir()
+    for name, target in (("eng_Latn", "../elsewhere"), ("nld_Latn.txt", "gone"), ("loop", ".")):
+        (folder / name).symlink_to(target)
+    campaign.table("language\tmonolingual", "eng_Latn\tno", "nld_Latn\tno")
+    assert list(score_baseline(with_baseline(campaign, texts="texts"))["texts"]) == ["eng_Latn"]
+    with chdir(campaign.folder):
+        assert "texts/nld_Latn.txt" in Graph(campaign.load()).missing_evaluation_files[0]
+
+
+def test_an_entity_score_of_the_first_release_outlasts_its_folder_and_a_new_task(campaign):
+    before = scores_of(unpack(campaign), FINISHED)["ner"]
+    shutil.rmtree(campaign.results / "models" / FINISHED / "ner")
+    text.write(campaign.folder / f"texts/{FINISHED}.txt", text.documents(1)[0].encode())
+    campaign.configure(top={"evaluation": campaign.config["evaluation"] | {"texts": "texts"}})
+    for _ in range(2):
+        with chdir(campaign.folder):
+            assert not campaign.stage("ner", f"{FINISHED}.{FINISHED}").is_needed
+            run_cpu_stage(campaign.spec("evaluate", FINISHED), 1)
+        assert scores_of(campaign, FINISHED)["ner"] == before
+        (campaign.results / "models" / FINISHED / "evaluation/sheet.json").write_text("{")
+    assert FINISHED in scores_of(campaign, FINISHED)["texts"]

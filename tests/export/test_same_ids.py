@@ -17,8 +17,8 @@ from manyt5.files.errors import UserError
 from manyt5.finetuning.preparation import prepare
 from manyt5.finetuning.probes import read_probes
 from manyt5.finetuning.tuned_tokenizer import write_tokenizer
-from manyt5.finetuning.user_tasks import task_pairs
 from manyt5.sources.given_tokenizer import without_sentinels
+from manyt5.sources.tasks import task_pairs
 from support.cases import CASES, open_case, plan_warnings
 from support.tasks import write_base, write_examples
 

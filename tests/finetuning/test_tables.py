@@ -1,11 +1,14 @@
 """One entry under `finetunes` that fills a table: bases, languages and test splits."""
 
 import json
+from contextlib import chdir
 
 import pytest
 import transformers
 
 from manyt5.files.errors import UserError
+from manyt5.finetuning.preparation import prepare
+from manyt5.sources.tasks import task_pairs
 from support.scoring import scores_of
 from support.tasks import colour_examples, with_finetune, write_base, write_examples
 
@@ -69,8 +72,24 @@ def test_a_test_split_is_scored_whole_and_once_and_may_come_later(campaign):
     assert campaign.manyt5("generate", name, test[0]["input"]) == beamed[0] + "\n"
 
     # Neither other work nor the loss of its file has it scored again.
-    answers.unlink()
+    saved = {path: path.stat().st_mtime_ns for path in folder.glob("evaluation/part-*")}
     campaign.configure(top={"evaluation": {"held_out_passages": 3}}).run_stages("evaluate")
     (campaign.folder / "test.jsonl").unlink()
     assert scores_of(campaign.run_stages("evaluate"), name)["test"] == scores["test"]
-    assert not answers.exists()
+    assert {path: path.stat().st_mtime_ns for path in folder.glob("evaluation/part-*")} == saved
+
+
+def test_a_started_fine_tune_keeps_its_name_when_its_base_gets_another_language(campaign):
+    def names(*languages):
+        baselines = {"one": {"base": "base", "languages": list(languages)}}
+        return list(campaign.configure(top={"baselines": baselines}).load().finetunes)
+
+    write_base(campaign.folder / "base")
+    for count, code in enumerate(["nno_Latn", "fao_Latn"], 2):
+        write_examples(campaign.folder / code / "train.jsonl", colour_examples(count))
+    campaign.table("language\tmonolingual", "nno_Latn\tno", "fao_Latn\tno")
+    campaign.configure(top={"finetunes": {"qa": {"base": ["one"], "train": "{language}/*.jsonl"}}})
+    assert names("nno_Latn") == ["qa--one"]
+    with chdir(campaign.folder):
+        prepare(campaign.spec("finetune", "qa--one"), task_pairs)
+    assert names("fao_Latn", "nno_Latn") == ["qa--one--fao_Latn", "qa--one"]

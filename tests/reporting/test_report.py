@@ -50,7 +50,7 @@ def test_a_failed_run_leaves_a_report_and_a_status_in_which_text_stays_text(camp
     assert "img" not in page.tags
     assert all(link.startswith("#") for link in page.links)
     assert page.tags.count("polyline") == 3
-    for words in (NAME, "<img src=x>.jsonl.zst is truncated", "1 of 2", "accuracy_low"):
+    for words in (NAME, "<img src=x>.jsonl.zst is truncated", "1 of 2", "multiblimp: accuracy"):
         assert words in page.text
     assert "\t'=1+1\taccuracy" in (campaign.results / "scores.tsv").read_text()
 

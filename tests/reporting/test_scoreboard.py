@@ -55,10 +55,10 @@ def test_a_paired_bootstrap_sees_a_gain_that_the_two_intervals_hide(scored):
     assert verdicts == {
         "eng_Latn": "win", "eng_Latn--a_b": "unpaired", "nld_Latn": "tie", "mt5-base": None,
     }  # fmt: skip
-    assert "monolingual against mt5-base: 1 wins, 1 ties, 0 losses" in scores(
+    assert "monolingual against mt5-base: 1 won, 1 tied, 0 lost" in scores(
         scored, "--against", "MT5-base"
     )
-    assert "mt5-base against eng_Latn: 0 wins, 0 ties, 1 losses" in scores(
+    assert "mt5-base against eng_Latn: 0 won, 0 tied, 1 lost" in scores(
         scored, "--against", "eng_Latn"
     )
 

@@ -3,6 +3,7 @@
 import shutil
 import unicodedata
 from contextlib import chdir
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -61,7 +62,10 @@ def test_short_sentences_cost_no_documents():
 @pytest.mark.controller
 def test_test_text_is_left_out_and_later_files_disturb_no_started_model(campaign):
     from manyt5.data.shards import Shards
+    from manyt5.results.score_sheet import Sheet
     from manyt5.stages.graph import Graph
+    from manyt5.worker.cpu_job import run_cpu_stage
+    from support.tasks import write_base
 
     planted = [f"Before. {each} After." for each in (ENGLISH, CZECH, RUSSIAN)]
     text.write_hplt(campaign.corpus("eng_Latn"), [*text.documents(200), *planted])
@@ -71,7 +75,10 @@ def test_test_text_is_left_out_and_later_files_disturb_no_started_model(campaign
     text.write(campaign.folder / "ner/en_x-ud-train.iob2", b"1\tAnn\tB-PER\n")
     tagged = "".join(f"{n}\t{word}\tO\n" for n, word in enumerate(CZECH.split()))
     text.write(campaign.folder / "ner/en_x-ud-test.iob2", tagged.encode())
-    evaluation = {"multiblimp": "pairs", "ner": "ner", "texts": "texts"}
+    for split in ("train", "dev", "test"):
+        text.write(campaign.folder / f"sib/eng_Latn/{split}.tsv", b"text\tcategory\na\ttrvael")
+    evaluation = {"multiblimp": "pairs", "ner": "ner", "texts": "texts", "sib200": "sib"}
+    evaluation["held_out_passages"] = 1
     campaign.languages("eng_Latn").configure(decontaminate=True, top={"evaluation": evaluation})
     campaign.run_stages(cores=2).start_training("eng_Latn")
 
@@ -85,12 +92,20 @@ def test_test_text_is_left_out_and_later_files_disturb_no_started_model(campaign
         }
     assert kept & set(planted) == {planted[2]}
 
+    assert manifest["tasks_with_unread_test_files"] == ["sib200"]
+
     text.write(campaign.folder / "texts/eng_Latn.txt", RUSSIAN.encode())
     assert campaign.pending() == ["train eng_Latn", "export eng_Latn"]
-    flags = campaign.spec("evaluate", "eng_Latn").is_decontaminated
-    assert {task: each["eng_Latn"] for task, each in flags.items() if each} == {
-        "multiblimp": True, "ner": True, "texts": False,
+    # Any model can stand in for the trained one.
+    write_base(campaign.folder / "base")
+    spec = campaign.spec("evaluate", "eng_Latn").model_copy(update={"model_folder": Path("base")})
+    with chdir(campaign.folder):
+        run_cpu_stage(spec, 1)
+    entries = Sheet.read(campaign.results / "models/eng_Latn/evaluation").entries
+    assert {task: each["eng_Latn"].is_decontaminated for task, each in entries.items()} == {
+        "held_out": None, "multiblimp": True, "ner": True, "texts": False, "sib200": False,
     }  # fmt: skip
+    assert "eng_Latn: not decontaminated" in campaign.manyt5("scores", "--task", "texts")
 
     # After a purge, the same shards are made again, and not others.
     index = (campaign.results / "text/eng_Latn/index.npy").read_bytes()

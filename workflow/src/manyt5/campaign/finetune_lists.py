@@ -31,6 +31,8 @@ def finetunes_of(campaign: Campaign, entry: str, place: str) -> dict[str, Finetu
             "list fewer bases"
         )
     for name, base, language in wanted:
+        if (earlier := _started_name(campaign, entry, name, base, language)) not in finetunes:
+            name = earlier or name
         if name in finetunes or name in campaign.finetunes:
             raise UserError(
                 f"two fine-tunes would be named {name}; list each base once, and give those that "
@@ -53,6 +55,28 @@ def finetunes_of(campaign: Campaign, entry: str, place: str) -> dict[str, Finetu
         languages = ", ".join(dict.fromkeys(each.language for each in left_out))
         campaign.warnings.append(f"{place}: there is no {path}, so it leaves out {languages}")
     return finetunes
+
+
+def _started_name(
+    campaign: Campaign, entry: str, name: str, base: str, language: str
+) -> str | None:
+    """Gives the name under which a fine-tune began, when its base had more or fewer languages."""
+    if not language or name in campaign.started:
+        return None
+    short = f"{entry}--{base_label(campaign, base)}"
+    for earlier in (
+        each for each in (f"{short}--{language}", short, entry) if each in campaign.started
+    ):
+        identity, own = campaign.started[earlier].identity, campaign.config.finetunes[entry]
+        read = read_finetune("", campaign.hardware, {}, {**own, "base": base}, language)
+        saved = {key: task["train"] for key, task in identity.get("tasks", {}).items()}
+        now = {
+            key: [[path.name, path.is_file() and path.stat().st_size] for path in task.train]
+            for key, task in read.tasks.items()
+        }
+        if saved == now and getattr(campaign.started[earlier].state, "base_name", None) == base:
+            return earlier
+    return None
 
 
 def base_label(campaign: Campaign, base: str) -> str:

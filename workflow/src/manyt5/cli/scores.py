@@ -1,6 +1,7 @@
 """`manyt5 scores` prints the scoreboard, from the files alone."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 
 from manyt5.campaign.campaign import Campaign
@@ -9,6 +10,7 @@ from manyt5.reporting.scores.comparison import Comparer, baseline_named
 from manyt5.reporting.scores.formats import Shown, as_json, as_text, as_tsv
 from manyt5.reporting.scores.latex import as_latex
 
+_MOST_MODELS_NAMED = 8
 _FORMATS: dict[str, Callable[[Sequence[Shown]], str]] = {
     "text": as_text,
     "tsv": as_tsv,
@@ -24,4 +26,11 @@ def scoreboard(
     name = against and baseline_named(campaign, boards, against)
     comparer = Comparer(campaign.results)
     shown = [Shown(b, name, comparer.compare(b, [name])[name] if name else {}) for b in boards]
+    absent = [m for m in campaign.scored_models if not campaign.results.scores(m).exists()]
+    if absent and boards:
+        named = ", ".join(absent[:_MOST_MODELS_NAMED]) + (
+            " and more" * bool(absent[_MOST_MODELS_NAMED:])
+        )
+        warning = f"{len(absent):,} of the models have no scores yet ({named}); see `manyt5 status`"
+        print(f"manyt5: warning: {warning}", file=sys.stderr)
     return _FORMATS[form](shown).rstrip("\n")

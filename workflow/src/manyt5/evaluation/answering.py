@@ -9,9 +9,8 @@ from manyt5.finetuning.encoding import PairEncoder
 from manyt5.finetuning.generation import generate_answers
 from manyt5.finetuning.stock_model import load_stock, load_tokenizer
 from manyt5.finetuning.text_scores import text_scores_and_items
-from manyt5.finetuning.user_tasks import task_pairs
 from manyt5.settings.finetuning import TuningSettings
-from manyt5.sources.tasks import Task
+from manyt5.sources.tasks import Task, task_pairs
 from manyt5.stages.scoring.evaluation_task import ANSWERS_KEY, ITEMS_KEY, Scores, TaskData
 
 _ID_KEYS = ("decoder_start_token_id", "forced_bos_token_id", "eos_token_id", "pad_token_id")

@@ -12,14 +12,16 @@ from manyt5.files.progress import say
 from manyt5.files.storage import locked, read_json, write_json
 from manyt5.finetuning.answer_files import write_answers
 from manyt5.results.paths import ITEMS, PROGRESS, SHEET_LOCK, TEST_ANSWERS, WEIGHTS
-from manyt5.results.records import BaseUsed, Manifest, Outcome, fingerprint
+from manyt5.results.records import BaseUsed, Manifest, Outcome, Record, fingerprint
 from manyt5.results.score_sheet import Entry, Part, Sheet
 from manyt5.results.trainings import FinetuneRecord, started_training
 from manyt5.stages.export import refuse_changed_weights
-from manyt5.stages.scoring.evaluate import EvaluateSpec
+from manyt5.stages.scoring.evaluate import AWAITED, EvaluateSpec
 from manyt5.stages.scoring.evaluation_task import ANSWERS_KEY, ITEMS_KEY, evaluation_tasks
+from manyt5.stages.shard import ShardManifest
 
 _Entries = dict[str, dict[str, Entry]]
+_REASONS_OF_ABSENCE = ("no file", "no train", "no dev", "no test", AWAITED)
 
 
 def evaluate(spec: EvaluateSpec, cores: int) -> Outcome:
@@ -27,7 +29,7 @@ def evaluate(spec: EvaluateSpec, cores: int) -> Outcome:
     if spec.step and not (spec.model_folder / WEIGHTS).exists():
         return Outcome(f"step {spec.step:,} was not exported, and has no scores", Manifest())
     refuse_changed_weights(spec.model_folder)
-    model, faults = cache(partial(BlankFiller, spec.model_folder)), []
+    model, faults = cache(partial(BlankFiller, spec.model_folder)), list[Exception]()
     entries: _Entries = {
         task: {language: Entry(why_none=why) for language, why in by_language.items()}
         for task, by_language in spec.no_data.items()
@@ -36,27 +38,41 @@ def evaluate(spec: EvaluateSpec, cores: int) -> Outcome:
         for language in spec.data[task]:
             try:
                 entries[task][language] = _scored(spec, task, language, model)
-            except UserError as error:
-                faults.append(str(error))
-                entries[task][language] = Entry(why_none=f"it failed: {error}")
+            except Exception as error:  # Whatever it is, it must cost no other score.
+                faults.append(error)
+                cause = str(error)
+                if not isinstance(error, UserError):
+                    cause = f"{error!r}, on {spec.data[task][language].path}"
+                    error.add_note(f"while scoring {spec.data[task][language].path}")
+                entries[task][language] = Entry(why_none=f"it failed: {cause}")
             say(f"{spec.title}: {task} of {language} is done")
     entries |= _validation_answers(spec)
-    with locked(spec.folder / SHEET_LOCK):
+    with locked(spec.sheet_folder / SHEET_LOCK):
         for task, by_language in spec.tunings.items():
             for language, tunings in by_language.items():
                 entries[task][language] = tuned_entry(spec.results, spec.model, task, tunings)
         for task, flags in spec.is_decontaminated.items():
             for language, is_decontaminated in flags.items():
-                entries[task][language].is_decontaminated = is_decontaminated
+                was_read = not _was_unread_in_sharding(spec, task, language)
+                entries[task][language].is_decontaminated = is_decontaminated and was_read
         _keep_scores_whose_files_are_gone(spec, entries)
         sheet = Sheet(model=spec.identity["model"], entries=entries)
         path = write_scores(spec.results, spec.model, sheet, spec.step)
-    if faults:
+    if faults and spec.fails_on_a_fault:
         # The job fails only now, so that the run names the files and tries them again.
-        raise UserError(*(f"{fault} (the other scores are in {path})" for fault in set(faults)))
+        for fault in (fault for fault in faults if not isinstance(fault, UserError)):
+            raise fault
+        causes = dict.fromkeys(map(str, faults))
+        raise UserError(*(f"{cause} (the other scores are in {path})" for cause in causes))
     weights = spec.identity["model"].get("base_weights")
     used = BaseUsed(base_name=spec.model_name, base_weights=weights)
     return Outcome(f"the scores are in {path}", Manifest(), state=used)
+
+
+def _was_unread_in_sharding(spec: EvaluateSpec, task: str, language: str) -> bool:
+    record = Record.read_if_whole(folder := spec.results.text(language))
+    manifest = record.manifest_as(ShardManifest, folder) if record else None
+    return manifest is not None and task in manifest.tasks_with_unread_test_files
 
 
 def _key(spec: EvaluateSpec, depends_on: object) -> str:
@@ -72,19 +88,19 @@ def _scored(
     """
     task, data = evaluation_tasks()[name], spec.data[name][language]
     key = _key(spec, [name, language, data.version])
-    part = Part.read(spec.folder, key)
+    part = Part.read(spec.sheet_folder, key)
     # A part of the first release has no items, and is made again if its data is still there.
     if not part or "items" not in part.model_fields_set:
         scores = task.score(data, model, spec.settings)
         if not isinstance(scores, str):
-            if answers := scores.pop(ANSWERS_KEY, None):
-                write_answers(spec.folder / TEST_ANSWERS.replace("*", language), answers)
-            items = scores.pop(ITEMS_KEY, None)
-            part = Part(scores=scores, items=items)
-            part.write(spec.folder, key)
+            items, answers = scores.pop(ITEMS_KEY, None), scores.pop(ANSWERS_KEY, None)
+            part = Part(scores=scores, items=items, answers=answers)
+            part.write(spec.sheet_folder, key)
             write_json(spec.folder / PROGRESS, {"part": key})
         elif not part:
             return Entry(why_none=scores)
+    if part.answers:
+        write_answers(spec.sheet_folder / TEST_ANSWERS.replace("*", language), part.answers)
     return entry_of(spec.model, {key: part})
 
 
@@ -97,10 +113,10 @@ def _validation_answers(spec: EvaluateSpec) -> _Entries:
             entries[task] = {}
             for name, scores in by_name.items():
                 key = _key(spec, [task, name])
-                part = Part.read(spec.folder, key)
+                part = Part.read(spec.sheet_folder, key)
                 if not part:
                     part = Part(scores=scores, items=items.get(task, {}).get(name))
-                    part.write(spec.folder, key)
+                    part.write(spec.sheet_folder, key)
                 entries[task][name] = entry_of(spec.model, {key: part})
     return entries
 
@@ -115,19 +131,15 @@ def _keep_scores_whose_files_are_gone(spec: EvaluateSpec, entries: _Entries) -> 
         for language, why in spec.no_data[task].items():
             kept = earlier.get(task, {}).get(language)
             # Any other reason, such as the wrong script, means that the earlier score was wrong.
-            if (
-                kept
-                and kept.scores
-                and why.startswith(("no file", "no train", "no dev", "no test"))
-            ):
+            if kept and kept.scores and why.startswith(_REASONS_OF_ABSENCE):
                 entries[task][language] = kept
 
 
 def _earlier_entries(spec: EvaluateSpec) -> _Entries:
-    if sheet := Sheet.read(spec.folder):
+    if sheet := Sheet.read(spec.sheet_folder):
         return sheet.entries if sheet.model == spec.identity["model"] else {}
     # The first release kept all the scores in one more part.
-    content = read_json(Part.path(spec.folder, _key(spec, "all"))) or {}
+    content = read_json(Part.path(spec.sheet_folder, _key(spec, "all"))) or {}
     return {
         task: {language: Entry(scores=scores) for language, scores in content[task].items()}
         for task in content.keys() & spec.no_data.keys()

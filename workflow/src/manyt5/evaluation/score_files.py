@@ -83,7 +83,10 @@ def entry_of(model: str, parts: Mapping[str, Part]) -> Entry:
     for measure in items[0].rows if items else ():
         if len(seeds) > 1:
             scores[f"{measure}_spread"] = stdev(each[measure] for each in seeds)
-        if len(items) == len(seeds) and (len(seeds) > 1 or f"{measure}_low" not in scores):
+            for end in ("low", "high"):
+                scores.pop(f"{measure}_{end}", None)
+        can_resample = len(items) == len(seeds) and items[0].are_enough
+        if can_resample and f"{measure}_low" not in scores:
             ends = interval(resampled(measure, items, model))
             scores[f"{measure}_low"], scores[f"{measure}_high"] = ends
     return Entry(scores=scores, parts=list(parts))
@@ -98,5 +101,8 @@ def _part_of(results: Results, model: str, task: str, tuning: Tuning) -> Part | 
         ((language, scores),) = manifest.scores[task].items()
         items = (read_json(folder / ITEMS) or {}).get(task, {}).get(language)
         part = Part(scores=scores, items=items)
+        part.write(evaluation, tuning.fingerprint)
+    elif not part and tuning.earlier_scores:
+        part = Part(scores=tuning.earlier_scores)
         part.write(evaluation, tuning.fingerprint)
     return part

@@ -20,7 +20,7 @@ _MOST_TOKENS_OF_FILLERS = 64
 def generate(request_file: Path) -> None:
     request = GenerationRequest.model_validate_json(request_file.read_bytes())
     respond = _responder(request)
-    lines = (line.rstrip("\r\n") for line in sys.stdin)
+    lines = (line.decode(errors="replace").rstrip("\r\n") for line in sys.stdin.buffer)
     for text in lines if request.text is None else [request.text]:
         answer = respond(text) if text.strip() else ""
         # A program that pipes lines in must get as many back.

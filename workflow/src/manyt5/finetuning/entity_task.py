@@ -21,7 +21,7 @@ def finetune_on_entities(spec: NerSpec, context: RankContext) -> bool:
     # The test split is read first, so that a fault in it costs no training.
     if not (sentences := sentences_in(task.test, task.is_lower_cased)):
         raise UserError(f"{task.test[0]} holds no sentences; fetch it again")
-    return finetune_for_score(spec, context, _pairs, partial(_score, spec.language, sentences))
+    return finetune_for_score(spec, context, _pairs, partial(_score, spec, sentences))
 
 
 def sentences_in(files: list[Path], is_lower_cased: bool = False) -> list[Sentence]:
@@ -37,12 +37,17 @@ def _pairs(task: Task, files: list[Path], is_causal: bool) -> Iterator[Pair]:
     return ((joined(each.tokens), answer_of(each)) for each in sentences)
 
 
-def _score(language: str, sentences: list[Sentence], model: BestModel) -> ScoredAnswers:
+def _score(spec: NerSpec, sentences: list[Sentence], model: BestModel) -> ScoredAnswers:
+    language, task = spec.language, spec.tasks[spec.language]
     inputs = [joined(sentence.tokens) for sentence in sentences]
     answers = model.answers(inputs)
     rows = list(zip(inputs, map(answer_of, sentences), answers, strict=True))
     counts = map(entity_counts, sentences, answers)
     items = Items.of(inputs, f1=[(2 * right, listed + gold) for right, listed, gold in counts])
     floor = entity_scores(sentences, [""] * len(sentences))["f1"]
-    scores = entity_scores(sentences, answers) | {"f1_no_entities": floor}
+    scores = entity_scores(sentences, answers) | {
+        "f1_no_entities": floor,
+        "wikiann": task.test[0].suffix == ".parquet",
+        "hplt_protocol": task.is_lower_cased,
+    }
     return ScoredAnswers({"ner": {language: scores}}, rows, {"ner": {language: items}}, True)

@@ -16,6 +16,7 @@ from manyt5.results.records import Stored, fingerprint
 
 RESAMPLES = 1_000
 _RESAMPLES_AT_ONCE = 50
+_FEWEST_ITEMS = 10
 _CHRF_BETA = 2
 Values = NDArray[np.float64]
 
@@ -27,6 +28,11 @@ class Items(Stored):
     texts_fingerprint: str
     # A row holds a numerator and a denominator, except for chrF; see `measure_of`.
     rows: dict[str, Any]
+
+    @property
+    def are_enough(self) -> bool:
+        """A bootstrap over very few items would give a narrow interval, or a single point."""
+        return all(len(rows) >= _FEWEST_ITEMS for rows in self.rows.values())
 
     @classmethod
     def of(cls, texts: Iterable[Any], **rows: Sequence[Sequence[float]]) -> "Items":

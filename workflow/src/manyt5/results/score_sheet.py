@@ -4,11 +4,13 @@ Several jobs fill in one sheet, in any order, so that one that fails costs only 
 result is first saved as a part, which also holds its items.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field
 
+from manyt5.files.errors import DamagedFileError
 from manyt5.files.storage import read_json, write_json
 from manyt5.results.items import Items
 from manyt5.results.paths import SCORE_PARTS, SCORE_SHEET
@@ -21,6 +23,8 @@ class Part(Stored):
     scores: dict[str, Any]
     # The first release kept none.
     items: Items | None = None
+    # A test split's answers are rows of an input, its target and the answer.
+    answers: list[tuple[str, str, str]] | None = None
 
     @staticmethod
     def path(evaluation_folder: Path, key: str) -> Path:
@@ -44,6 +48,8 @@ class Tuning(Stored):
     seed: int
     # This says why it cannot run, if that is known beforehand.
     problem: str | None = None
+    # These are its scores from the first release's scores.json, if its folder is gone.
+    earlier_scores: dict[str, Any] | None = None
 
     def has_result(self, results_root: Path, evaluation_folder: Path) -> bool:
         """Tells whether it has finished. Its part outlasts its folder."""
@@ -72,8 +78,11 @@ class Sheet(Stored):
 
     @classmethod
     def read(cls, evaluation_folder: Path) -> Self | None:
-        content = read_json(path := evaluation_folder / SCORE_SHEET)
-        return None if content is None else cls.parse(content, path)
+        """A damaged sheet counts as none, since it can be made again from the parts."""
+        with suppress(DamagedFileError):
+            content = read_json(path := evaluation_folder / SCORE_SHEET)
+            return None if content is None else cls.parse(content, path)
+        return None
 
     def write(self, evaluation_folder: Path) -> None:
         content = self.model_dump(mode="json", exclude_defaults=True)

@@ -10,7 +10,7 @@ from manyt5.settings import limits
 from manyt5.settings.finetuning import Name, TuningSettings
 from manyt5.settings.names import language_code
 
-_MOST_SEEDS = 20
+_MOST_SEEDS = 100
 
 
 class EvaluationSettings(Strict):

@@ -17,7 +17,7 @@ from manyt5.settings import limits
 from manyt5.settings.names import safe_name
 from manyt5.settings.training import TrainingSettings
 
-MOST_BEAMS = 64
+MOST_BEAMS = 100
 Name = Annotated[str, AfterValidator(safe_name)]
 _OneOrMany = BeforeValidator(lambda x: [x] if isinstance(x, str) else x or [])
 _Paths = Annotated[list[str], _OneOrMany]

@@ -11,6 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from functools import cache
 from itertools import accumulate, pairwise, takewhile
+from typing import Any
 
 import hyperscan
 
@@ -41,14 +42,18 @@ class Matcher:
             self._database.compile(expressions=patterns, ids=list(range(len(patterns))))
 
     def is_in(self, document: bytes) -> bool:
-        folded, hits = _folded(document), list[tuple[int, int]]()
-        if self._places and folded:
-            self._database.scan(folded, lambda number, _, end, *__: hits.append((number, end)))
-        return any(
-            sentence.letters_shared(stop, folded, end) >= LEAST_LETTERS
-            for number, end in hits
-            for sentence, stop in self._places[number]
-        )
+        folded = _folded(document)
+        try:
+            if self._places and folded:
+                self._database.scan(folded, self._is_long_enough, context=folded)
+        except hyperscan.ScanTerminated:
+            return True
+        return False
+
+    def _is_long_enough(self, anchor: int, start: int, end: int, flags: int, folded: Any) -> bool:
+        """Hyperscan calls this for each hit, and ends the scan once it gives True."""
+        runs = (each.letters_shared(stop, folded, end) for each, stop in self._places[anchor])
+        return any(letters >= LEAST_LETTERS for letters in runs)
 
 
 class _Sentence:

@@ -87,6 +87,7 @@ def shard(spec: ShardSpec, cores: int) -> Outcome:
         documents_also_in_validation=sum(u.documents_also_in_validation for u in scan.units),
         documents_validation_unused=own_documents - len(own.documents),
         documents_contaminated=scan.documents_contaminated,
+        tasks_with_unread_test_files=list(unread_tests),
         characters_train=int(index["characters"].sum()),
         characters_validation=validation_characters,
         characters_in_corpus=round(scan.corpus_size.characters),
@@ -98,7 +99,7 @@ def shard(spec: ShardSpec, cores: int) -> Outcome:
     return Outcome(
         summary=f"{documents_train:,} documents to train on and {len(validation):,} to validate",
         manifest=manifest,
-        warnings=[*shard_warnings(spec, manifest, tallies), *unread_tests],
+        warnings=[*shard_warnings(spec, manifest, tallies), *unread_tests.values()],
         outputs=[spec.folder / name for name in names],
         scratch=[
             *(spec.folder / name for name in (_PLAN, PROGRESS)),
@@ -108,19 +109,22 @@ def shard(spec: ShardSpec, cores: int) -> Outcome:
     )
 
 
-def _contamination_test(spec: ShardSpec) -> tuple[_Test | None, list[str]]:
-    """Gives the test for a document, and a warning for each test file that cannot be read."""
+def _contamination_test(spec: ShardSpec) -> tuple[_Test | None, dict[str, str]]:
+    """Gives the test for a document, and a warning by task if a test file cannot be read."""
     if not spec.test_files:
-        return None, []
+        return None, {}
     # An overlay that was built for an earlier release lacks its library.
     from manyt5.sharding.contamination import Matcher
 
-    sentences, warnings = list[str](), []
+    sentences, warnings = list[str](), {}
     for file in spec.test_files:
         try:
             sentences += evaluation_tasks()[file.task].test_sentences(file.path)
         except UserError as error:
-            warnings.append(f"the text is not decontaminated against one file: {error}")
+            warnings[file.task] = (
+                f"the text is not decontaminated against one file: {error}. Then delete "
+                f"{spec.folder} and what was made from it, unless a training has started"
+            )
     return Matcher(sentences).is_in, warnings
 
 

@@ -1,8 +1,10 @@
 """This module finds a task's files for a language, whichever code their makers used for it."""
 
+import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
@@ -28,11 +30,10 @@ class EvaluationFolder:
         self._key, self._folder, self._patterns = key, folder, patterns
         self.files: list[Path] = []
         self._guesses: dict[str, str] = {}
-        if folder is not None:
-            root = Path(folder).expanduser()
-            for path in sorted(path for pattern in patterns for path in root.rglob(pattern)):
-                if not any(name.startswith(".") for name in path.relative_to(root).parts):
-                    self.files.append(path)
+        self.dead_links: list[Path] = []
+        for path in sorted(_paths_under(Path(folder).expanduser())) if folder is not None else ():
+            if any(fnmatchcase(path.name, pattern) for pattern in patterns):
+                (self.files if path.is_file() else self.dead_links).append(path)
 
     @property
     def problem(self) -> str | None:
@@ -96,6 +97,22 @@ class EvaluationFolder:
         if is_guess:
             self._guesses[language] = f"{code} is taken to be {language}"
         return True
+
+
+def _paths_under(root: Path) -> Iterator[Path]:
+    """Yields all files but hidden ones. It follows links, unless they lead back up."""
+    for folder, inner, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        inner[:] = [
+            name
+            for name in inner
+            if not name.startswith(".")
+            if not (
+                (here / name).is_symlink()
+                and here.resolve().is_relative_to((here / name).resolve())
+            )
+        ]
+        yield from (here / name for name in names if not name.startswith("."))
 
 
 def _is_in(script: str, code: str, sample_of: Callable[[str], str] | None) -> bool | None:

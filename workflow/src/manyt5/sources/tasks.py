@@ -62,6 +62,12 @@ class Task(Strict):
         return _text(place, record, self.input_field), target
 
 
+def task_pairs(task: Task, files: list[Path], is_causal: bool) -> Iterator[Pair]:
+    # Without a template, nothing else would tell a causal model where the response begins.
+    cue = "\n" if is_causal and not task.template else ""
+    return ((text + cue, target) for text, target in task.pairs(files))
+
+
 def _text(place: str, record: dict[str, Any], field: str) -> str:
     value = record[field]
     if isinstance(value, bool | int | float):

@@ -14,6 +14,7 @@ from manyt5.stages.fetch import FetchStage
 from manyt5.stages.finetune import FinetuneStage
 from manyt5.stages.pilot import PilotStage
 from manyt5.stages.scoring.bundle import BundleStage
+from manyt5.stages.scoring.early import EvaluateEarlyStage
 from manyt5.stages.scoring.evaluate import EvaluateStage
 from manyt5.stages.scoring.milestones import EvaluateStepStage, ExportStepStage
 from manyt5.stages.scoring.ner import NerStage
@@ -25,7 +26,7 @@ from manyt5.stages.tokenize import TokenizeStage
 from manyt5.stages.tokenizer import TokenizerStage
 from manyt5.stages.train import TrainStage
 
-# Each becomes a Snakemake rule. A stage comes after those that it reads from.
+# Each becomes a Snakemake rule. A stage comes after those that it reads from, or is made from.
 STAGES: list[type[AnyStage]] = [
     FetchStage,
     ShardStage,
@@ -39,6 +40,7 @@ STAGES: list[type[AnyStage]] = [
     NerStage,
     Sib200Stage,
     EvaluateStage,
+    EvaluateEarlyStage,
     EvaluateStepStage,
     BundleStage,
 ]

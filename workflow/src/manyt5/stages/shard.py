@@ -56,6 +56,7 @@ class ShardManifest(Manifest):
     documents_also_in_validation: int
     documents_validation_unused: int
     documents_contaminated: int = 0
+    tasks_with_unread_test_files: list[str] = Field(default=[])
     characters_train: int
     characters_validation: int
     characters_in_corpus: int

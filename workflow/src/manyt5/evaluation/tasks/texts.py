@@ -56,7 +56,8 @@ class Texts(EvaluationTask):
             texts = read_text(path).split("\n")
         else:
             texts = [str(record["text"] or "") for _, record in read_records(path, ["text"])]
-        return [text.strip() for text in texts if text.strip()]
+        # Scraped JSON may hold halves of surrogate pairs, which no tokenizer takes.
+        return [text.strip().encode(errors="replace").decode() for text in texts if text.strip()]
 
     def find(self, graph: Graph, model: str, language: str) -> Found | str:
         if not (files := self.test_files(language)):

@@ -22,7 +22,7 @@ class Difference:
     """This is a model's value less that of the model which it is compared with."""
 
     value: float
-    # These are None if the two were not scored on the same items, or have not kept them.
+    # These are None if the two were not scored on the same items, or have kept too few.
     low: float | None
     high: float | None
     verdict: Verdict
@@ -64,7 +64,7 @@ class Comparer:
             entry = sheet.entries.get(kind, {}).get(key) if sheet else None
             parts = [Part.read(folder, name) for name in entry.parts] if entry else []
             items = [p.items for p in parts if p and p.items and board.measure.name in p.items.rows]
-            if items and len(items) == len(parts):
+            if items and len(items) == len(parts) and items[0].are_enough:
                 return items[0].texts_fingerprint, resampled(board.measure.name, items, cell.model)
         return None
 

@@ -81,8 +81,8 @@ def as_text(shown: Sequence[Shown]) -> str:
 
 
 def _tally_text(counts: Counter[Verdict]) -> str:
-    text = f"{counts['win']} wins, {counts['tie']} ties, {counts['loss']} losses"
-    unpaired = f"; {counts['unpaired']} have no items in common" if counts["unpaired"] else ""
+    text = f"{counts['win']} won, {counts['tie']} tied, {counts['loss']} lost"
+    unpaired = f", {counts['unpaired']} unpaired" if counts["unpaired"] else ""
     return text + unpaired
 
 

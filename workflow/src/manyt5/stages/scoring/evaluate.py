@@ -32,11 +32,14 @@ if TYPE_CHECKING:
 
 _SCORING_FLOPS_PER_CORE_SECOND = 1e10
 _Kind = TypeVar("_Kind")
+# This is the reason for a score that waits for another stage.
+AWAITED = "its shards are not made yet"
 
 
 class EvaluateSpec(CpuSpec):
     folder_pattern = "models/{model}/evaluation"
     work = "manyt5.evaluation.job:evaluate"
+    fails_on_a_fault: ClassVar[bool] = True
 
     rule: Literal["evaluate"] = "evaluate"
     model: str
@@ -62,14 +65,21 @@ class EvaluateSpec(CpuSpec):
         dropped = ("text_fingerprints", "minimal_pairs", "finetunes")
         return {key: value for key, value in fields.items() if key not in dropped}
 
+    @property
+    def sheet_folder(self) -> Path:
+        return self.results.evaluation(self.model, self.step)
+
     def is_met_by(self, manifest: Manifest) -> bool:
         """A fine-tune enters its own score, but a kill can come between its end and that."""
         if not self.results.scores(self.model, self.step).exists():
             return False
-        sheet = Sheet.read(self.folder) if self.tunings else None
-        entered = sheet.parts if sheet else None
-        return entered is None or not any(
-            tuning.fingerprint not in entered and tuning.has_result(self.results_root, self.folder)
+        # The first release kept no sheet, and finished an evaluation only after its fine-tunes.
+        if not self.tunings or not (self.sheet_folder / SCORE_SHEET).exists():
+            return True
+        entered = sheet.parts if (sheet := Sheet.read(self.sheet_folder)) else set()
+        return sheet is not None and not any(
+            tuning.fingerprint not in entered
+            and tuning.has_result(self.results_root, self.sheet_folder)
             for by_language in self.tunings.values()
             for tunings in by_language.values()
             for tuning in tunings
@@ -103,6 +113,12 @@ class EvaluateStage(Stage[EvaluateSpec, Manifest]):
         every = [each for by_name in found.values() for each in by_name.values()]
         # This job does not wait for them, so that one that fails costs only its own score.
         self.tunings = [stage for each in every for stage in each.tunings]
+        self.awaited = [
+            (task, key)
+            for task, by_name in found.items()
+            for key, each in by_name.items()
+            if not all(stage.manifest for stage in each.upstream)
+        ]
         spec = self.spec_type(
             results_root=campaign.results.root,
             identity=identity,

@@ -90,7 +90,13 @@ class EvaluationTask(ABC):
 
     def problems(self) -> Iterable[str]:
         """Names the files that the settings ask for, and that are missing."""
-        return filter(None, [self.folder.problem])
+        links = self.folder.dead_links
+        dead = (
+            f"{len(links)} links lead to no file, such as {links[0]}; restore them"
+            if links
+            else None
+        )
+        return filter(None, [self.folder.problem, dead])
 
     def subjects(self, model: str, languages: Sequence[str]) -> Sequence[str]:
         """Gives what a model gets a score for, which as a rule is each of its languages."""

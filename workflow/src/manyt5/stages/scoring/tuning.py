@@ -9,7 +9,9 @@ from manyt5.campaign.finetunes import Finetune
 from manyt5.files.errors import UserError
 from manyt5.forecast.finetuning import ExampleCounts
 from manyt5.results.paths import SCORE_SHEET
+from manyt5.results.records import Record
 from manyt5.results.score_sheet import Part, Tuning
+from manyt5.results.scores import read_score_file
 from manyt5.stages.stage import AnyStage
 from manyt5.stages.tuning_stage import TuningSpec, TuningStage, tuning_fields
 
@@ -76,11 +78,24 @@ class ScoredTuningStage(TuningStage[_Spec]):
     def is_needed(self) -> bool:
         """Tells whether the model's scores lack this one. Once they have it, the folder may go."""
         folder = self.spec.results.evaluation(self.spec.model)
-        if self.manifest or Part.path(folder, self.spec.fingerprint).exists():
-            return False
-        # The first release kept no sheet, and finished an evaluation only after its fine-tunes.
-        is_of_first_release = not (folder / SCORE_SHEET).exists()
-        return not (is_of_first_release and self.graph.evaluation_of(self.spec.model).manifest)
+        has_part = Part.path(folder, self.spec.fingerprint).exists()
+        return not (self.manifest or has_part or self._scores_of_first_release)
+
+    @cached_property
+    def _scores_of_first_release(self) -> dict[str, Any] | None:
+        """That release kept no parts, but its evaluation's identity lists its fine-tunes."""
+        spec = self.spec
+        folder = spec.results.evaluation(spec.model)
+        if self.manifest or (folder / SCORE_SHEET).exists():
+            return None
+        record = Record.read_if_whole(folder)
+        if not (
+            record and record.manifest and spec.fingerprint in record.identity.get(spec.rule, [])
+        ):
+            return None
+        return (
+            read_score_file(spec.results.scores(spec.model)).get(spec.rule, {}).get(spec.language)
+        )
 
     @property
     def is_goal(self) -> bool:  # type: ignore[override]
@@ -101,6 +116,7 @@ class ScoredTuningStage(TuningStage[_Spec]):
             fingerprint=spec.fingerprint,
             seed=spec.seed,
             problem=None if self.manifest else self.file_problem,
+            earlier_scores=self._scores_of_first_release,
         )
 
 
