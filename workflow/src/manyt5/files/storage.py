@@ -17,12 +17,19 @@ FORMAT_VERSION = 1
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with open_atomically(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def open_atomically(path: Path) -> Iterator[IO[bytes]]:
+    """Gives a file to write, which gets its name once all of it is on the disk."""
     # An exiting Snakemake removes empty folders, even under a job that is still running.
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with temporary.open("wb") as file:
-            file.write(content)
+            yield file
             flush_to_disk(file)
         temporary.replace(path)
     finally:

@@ -153,6 +153,7 @@ class RankSpec(Spec):
     retries_without_progress: int
     startup_timeout_seconds: float
     hang_timeout_seconds: float
+    host_memory_gib_per_device: float
 
     @property
     def proof_file(self) -> Path | None:
@@ -177,4 +178,5 @@ def rank_job_fields(campaign: Campaign, seed: int | None = None) -> dict[str, An
         "retries_without_progress": site.retries_without_progress,
         "startup_timeout_seconds": site.startup_timeout_seconds,
         "hang_timeout_seconds": site.hang_timeout_seconds,
+        "host_memory_gib_per_device": site.host_memory_gib_per_device,
     }

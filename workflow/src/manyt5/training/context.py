@@ -60,3 +60,5 @@ class TrainingSetup:
     # This is what an error message tells the user to do in order to train anew.
     way_to_start_over: str
     proof: SiteProof | None
+    # The job has asked for this much for each rank.
+    host_memory_gib: float

@@ -150,10 +150,21 @@ class Engine:
         self.heartbeat()
         return tensor_parallel.joined(name, tensor, self._tensor_group)
 
+    def create_moments(self) -> None:
+        """Gives the optimiser the state that it would otherwise create in its first update."""
+        for group, flat in zero.updated_slices(self._engine.optimizer):
+            if not (state := self._optimiser.state[flat]):
+                state["exp_avg"] = torch.zeros_like(flat)
+                if not group["is_muon"]:
+                    state["exp_avg_sq"], state["step"] = torch.zeros_like(flat), flat.new_zeros(())
+        if not self._moments_are_linked:
+            zero.link_moments(self._engine.optimizer)
+            self._moments_are_linked = True
+
     def set_whole(self, name: str, kind: str, tensor: Tensor) -> None:
         """Sets a weight or one of its moments from a whole tensor.
 
-        Moments exist only after an update, so one must come first; a rate of 0 will do.
+        Moments exist only after an update or `create_moments`.
         """
         parameter = self._parameters[name]
         tensor = tensor_parallel.own_part(name, tensor, self._tensor_group)

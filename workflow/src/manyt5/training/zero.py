@@ -88,6 +88,16 @@ def set_state(parameter: Any, moment: str | None, whole: Tensor) -> None:
         set_weights(parameter, whole)
 
 
+def updated_slices(zero_optimiser: Any) -> list[tuple[dict[str, Any], Tensor]]:
+    """Gives each flat fp32 slice that this rank updates, with its group in the optimiser."""
+    groups = zero_optimiser.optimizer.param_groups
+    if hasattr(zero_optimiser, "sub_group_to_group_id"):
+        # ZeRO 3 puts a slice into its group only for the moment of its update.
+        slices = enumerate(zero_optimiser.fp32_partitioned_groups_flat)
+        return [(groups[zero_optimiser.sub_group_to_group_id[n]], flat) for n, flat in slices]
+    return [(group, flat) for group in groups for flat in group["params"]]
+
+
 def link_moments(zero_optimiser: Any) -> None:
     """Links each weight to its optimiser state again, so that its moments can be read and set.
 
