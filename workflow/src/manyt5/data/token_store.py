@@ -1,6 +1,5 @@
-"""A token store keeps token ids in flat files that any number of ranks can map and read."""
+"""A token store keeps token ids in flat files that any number of ranks can read."""
 
-import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -9,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyt5.data.encoding import Tokens
+from manyt5.files.byte_ranges import RangeReader
 from manyt5.files.storage import flush_to_disk
 
 # On Lustre a file lies on one disk server, so a large store is spread over several files.
 TOKENS_PER_FILE = 2**30
-_MAPPED_FILES = 2
+_WAY_OUT = "run snakemake again, which tokenizes the text anew"
 
 
 def store_files(folder: Path, split: str, tokens: int, tokens_per_file: int) -> list[Path]:
@@ -58,10 +58,10 @@ class TokenStore:
     def __init__(
         self, folder: Path, split: str, tokens: int, dtype: str, tokens_per_file: int
     ) -> None:
-        self._folder, self._split, self._tokens_per_file = folder, split, tokens_per_file
-        self._dtype = np.dtype(dtype)
+        self._dtype, self._tokens_per_file = np.dtype(dtype), tokens_per_file
         self.tokens = tokens
-        self._maps: dict[int, mmap.mmap] = {}
+        paths = store_files(folder, split, tokens, tokens_per_file)
+        self._files = [RangeReader(path, _WAY_OUT) for path in paths]
 
     def read(self, starts: Sequence[int], length: int) -> NDArray[np.int64]:
         """Gives a row of `length` ids for each start, wrapping around at the store's end."""
@@ -73,18 +73,7 @@ class TokenStore:
                 start %= self.tokens
                 number, offset = divmod(start, self._tokens_per_file)
                 count = min(missing, self._tokens_per_file - offset, self.tokens - start)
-                pieces.append(self._map(number)[offset * width : (offset + count) * width])
+                pieces.append(self._files[number].read(offset * width, count * width))
                 start, missing = start + count, missing - count
-        # The pages stay in the system's cache, but no longer count as this process's memory.
-        for mapped in self._maps.values():
-            mapped.madvise(mmap.MADV_DONTNEED)
         ids = np.frombuffer(b"".join(pieces), dtype=self._dtype)
         return ids.reshape(len(starts), length).astype(np.int64)
-
-    def _map(self, number: int) -> mmap.mmap:
-        if number not in self._maps:
-            if len(self._maps) == _MAPPED_FILES:
-                self._maps.pop(next(iter(self._maps))).close()
-            with _file(self._folder, self._split, number).open("rb") as file:
-                self._maps[number] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return self._maps[number]

@@ -1,4 +1,4 @@
-"""A split's tokenized examples lie on disk. The first rank writes them, and all ranks map them."""
+"""A split's tokenized examples lie on disk, where each rank reads those of its batches."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from manyt5.data.corruption import Batch
+from manyt5.files.byte_ranges import RangeReader
 from manyt5.files.storage import write_atomically
 from manyt5.finetuning.encoding import PairEncoder
 from manyt5.recipe.vocabulary import IGNORED
@@ -38,7 +39,8 @@ class ExampleStore:
     def __init__(self, stem: Path, is_causal: bool, pad_id: int) -> None:
         self._is_causal, self._pad_id = is_causal, pad_id
         lengths = np.fromfile(stem.with_suffix(".lengths"), _TYPE).astype(np.int64)
-        self._ids = np.memmap(stem.with_suffix(".ids"), _TYPE, "r") if len(lengths) else lengths
+        way_out = f"delete {stem.parent} to have it made again from the task files"
+        self._ids = RangeReader(stem.with_suffix(".ids"), way_out)
         self._starts = (np.cumsum(lengths) - lengths)[::2]
         # These are the lengths of each example's input and target.
         self.lengths = lengths.reshape(-1, 2)
@@ -58,9 +60,14 @@ class ExampleStore:
         inputs = np.full((len(rows), widths[:, 0].max()), self._pad_id, dtype=np.int64)
         targets = np.full((len(rows), widths[:, -1].max()), IGNORED, dtype=np.int64)
         for row, example in enumerate(rows):
-            start, (read, written) = self._starts[example], self.lengths[example]
-            inputs[row, : widths[row, 0]] = self._ids[start : start + widths[row, 0]]
+            ids, (read, written) = self._ids_of(example), self.lengths[example]
+            inputs[row, : widths[row, 0]] = ids[: widths[row, 0]]
             first = read - 1 if self._is_causal else 0
             if len(examples):
-                targets[row, first : first + written] = self._ids[start + read :][:written]
+                targets[row, first : first + written] = ids[read:]
         return Batch(inputs, targets, np.arange(inputs.shape[1]) < widths[:, :1])
+
+    def _ids_of(self, example: int) -> NDArray[np.int32]:
+        """Gives an example's input and then its target."""
+        start, count = int(self._starts[example]), int(self.lengths[example].sum())
+        return np.frombuffer(self._ids.read(start * _TYPE.itemsize, count * _TYPE.itemsize), _TYPE)

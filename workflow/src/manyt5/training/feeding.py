@@ -1,4 +1,4 @@
-"""The feeder reads and pins one rank's part of each batch while the step before it runs."""
+"""The feeder reads and pins one rank's part of each batch while the steps before it run."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,9 @@ import torch
 
 from manyt5.data.corruption import Batch
 from manyt5.training.engine import Engine, MicroBatch
+
+# A read may take so many steps' time before the devices have to wait for it.
+_STEPS_AHEAD = 4
 
 
 class TrainingData(Protocol):
@@ -47,6 +50,11 @@ def on_device(batch: Batch, device: torch.device) -> MicroBatch:
 
 
 class Feeder:
+    """The feeder reads ahead, also beyond a run's last step, where the data's next epoch begins.
+
+    A batch depends on its step alone, and a fault in reading it is raised only if it is asked for.
+    """
+
     def __init__(self, read: Callable[[int], list[Batch]], device: torch.device) -> None:
         self._read, self._device = read, device
         self._reader = ThreadPoolExecutor(max_workers=1)
@@ -55,8 +63,12 @@ class Feeder:
 
     def micro_batches(self, step: int) -> list[MicroBatch]:
         asked_at = time.perf_counter()
-        staged = (self._ahead.get(step) or self._reader.submit(self._stage, step)).result()
-        self._ahead = {step + 1: self._reader.submit(self._stage, step + 1)}
+        wanted = range(step, step + 1 + _STEPS_AHEAD)
+        for skipped in self._ahead.keys() - set(wanted):
+            self._ahead.pop(skipped).cancel()
+        for later in (later for later in wanted if later not in self._ahead):
+            self._ahead[later] = self._reader.submit(self._stage, later)
+        staged = self._ahead.pop(step).result()
         self.seconds_waited += time.perf_counter() - asked_at
         return [_moved(batch, self._device) for batch in staged]
 
