@@ -40,6 +40,8 @@ CASES = {
     "adamw-zero1-bf16": (2, 2, 2, 1, False, False),
     "adamw-zero2-bf16": (2, 4, 1, 2, False, True),
     "adamw-zero3-bf16": (2, 4, 1, 3, False, False),
+    "adamw-zero1-bf16-summed_in_fp32": (2, 2, 2, 1, False, False),
+    "adamw-zero2-bf16-summed_in_fp32": (2, 2, 2, 2, False, False),
     "muon-zero1": (2, 4, 1, 1, False, False),
     "muon-zero2-accumulating": (2, 2, 2, 2, False, False),
     "odd-zero1": (2, 4, 1, 1, False, False),
@@ -70,7 +72,9 @@ class Case:
         from manyt5.training.building import Builder
 
         self.ranks, self.layout, settings = ranks, Layout(*CASES[name]), RECIPES[recipe_of(name)]
-        builder = Builder(self.layout, "bf16" if "bf16" in name else "fp32", ranks)
+        extras = {"data_types": {"grad_accum_dtype": "fp32"}} if "summed_in_fp32" in name else {}
+        precision = "bf16" if "bf16" in name else "fp32"
+        builder = Builder(self.layout, precision, ranks, deepspeed_extras=extras)
         self.engine = builder.t5_engine(settings, VOCAB_SIZE, random_weights(settings.model, seed))
 
     def step(self, step, rate=None):
@@ -151,6 +155,9 @@ def main(folder):
         from_zero1 = first_of_recipe.setdefault(recipe_of(name), checkpoints)
         result["losses_resumed_from_zero1"] = Case(name, ranks, seed=2).resume(from_zero1)
         results[name] = result
+    groups = [ranks.hosts, *torch.distributed.distributed_c10d._world.pg_map]
+    results["timeouts"] = {group._get_backend(ranks.device).options._timeout for group in groups}
+    results["timeouts"] = [timeout.days for timeout in results["timeouts"]]
     if ranks.is_first:
         torch.save(results, folder / "results.pt")
 

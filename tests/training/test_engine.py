@@ -101,22 +101,27 @@ def test_any_layout_resumes_from_another(results, plain, name):
 
 
 @pytest.mark.parametrize(
-    ("version", "zero_stage", "compiled", "is_safe"),
+    ("version", "zero_stage", "offload", "compiled", "is_safe"),
     [
-        ("0.19.2", 1, True, False),
-        ("0.19.6", 1, True, True),
-        ("0.19.6", 2, False, False),
-        ("0.20.3", 2, True, True),
+        ("0.19.2", 1, False, True, False),
+        ("0.19.6", 1, False, True, True),
+        ("0.19.6", 1, True, False, False),
+        ("0.19.6", 2, False, False, False),
+        ("0.20.3", 2, True, True, True),
     ],
 )
 def test_overlap_is_off_where_deepspeed_s_streams_race(
-    monkeypatch, version, zero_stage, compiled, is_safe
+    monkeypatch, version, zero_stage, offload, compiled, is_safe
 ):
     from manyt5.training import zero
 
     monkeypatch.setattr(zero.deepspeed, "__version__", version)
-    layout = Layout(8, 1, 1, zero_stage, False, False, compile=compiled)
+    layout = Layout(8, 1, 1, zero_stage, offload, False, compile=compiled)
     assert zero.overlap_is_safe(layout, largest_tensor=11, bucket_elements=10) == is_safe
+
+
+def test_every_process_group_has_our_timeout_and_the_hosts_have_one_on_cpus_too(results_on):
+    assert results_on(2)["timeouts"] == [7]
 
 
 def test_no_rank_builds_the_whole_model_under_zero3(results_on):

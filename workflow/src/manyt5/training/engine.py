@@ -6,6 +6,7 @@ from typing import Any
 import deepspeed
 import torch
 from deepspeed import utils as fragments
+from deepspeed.accelerator import get_accelerator
 from torch import Tensor, distributed, nn
 
 from manyt5.model import tensor_parallel
@@ -17,6 +18,7 @@ from manyt5.training.groups import parallel_groups
 from manyt5.training.kernels import attention_kernels
 from manyt5.training.optimisers import Muon, set_rate, set_skipping
 from manyt5.training.spikes import SpikeWindow
+from manyt5.training.step_clock import StepClock, StepSeconds
 
 # A micro-batch has inputs, targets, and a mask if the inputs are padded.
 MicroBatch = tuple[Tensor, ...]
@@ -52,11 +54,11 @@ class Engine:
         self._under_muon = {parameter for group in muon_groups.values() for parameter in group}
         if isinstance(optimiser, Muon):
             optimiser.matrices = zero.matrices_across_ranks(muon_groups)
-        self._engine, *_ = deepspeed.initialize(
-            model=model, optimizer=optimiser, config=config, mpu=groups
+        self._clock = StepClock(torch.device(get_accelerator().current_device_name()))
+        self._engine = zero.initialise(
+            layout, self._clock, model=model, optimizer=optimiser, config=config, mpu=groups
         )
         self._moments_are_linked = layout.zero_stage == 3
-        zero.skip_non_finite_updates(self._engine.optimizer, layout.zero_stage)
         self.spikes: SpikeWindow | None = None
         # This is 1.0, on the device, if the last update was skipped as a spike.
         self.was_spike: Tensor | None = None
@@ -66,7 +68,7 @@ class Engine:
         """From now on, the optimiser leaves out each update that the window finds to be a spike."""
 
         def decide(*_: object) -> None:
-            # ZeRO calls the optimiser once for each group of weights.
+            # DeepSpeed's own updates call the optimiser once for each group of weights.
             if self.spikes and self.was_spike is None:
                 sums = torch.stack(self._sums).sum(0)
                 distributed.all_reduce(sums)
@@ -87,7 +89,7 @@ class Engine:
         weight = self.layout.replicas * self.layout.accumulation_steps / targets
         sums = self._sums = []
         self.was_spike = None
-        with attention_kernels(self.layout.attention):
+        with attention_kernels(self.layout.attention), self._clock.timing("compute"):
             for batch in micro_batches:
                 objective, token_losses = self._engine(*batch)
                 self._engine.backward(objective * weight)
@@ -98,6 +100,10 @@ class Engine:
             zero.link_moments(self._engine.optimizer)
             self._moments_are_linked = True
         return torch.stack(sums).sum(0)
+
+    def take_seconds(self) -> StepSeconds:
+        """Gives this rank's seconds in the steps since the last call, and waits for the device."""
+        return self._clock.take_seconds()
 
     @property
     def parameters(self) -> int:

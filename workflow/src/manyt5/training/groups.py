@@ -6,6 +6,8 @@ from functools import cache
 from torch import distributed
 from torch.distributed import ProcessGroup
 
+from manyt5.training.ranks import NO_TIMEOUT
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -37,5 +39,8 @@ def parallel_groups(parts: int) -> Groups:
     ranks = range(distributed.get_world_size())
     neighbours = [list(ranks[first : first + parts]) for first in ranks[::parts]]
     holders = [list(ranks[part::parts]) for part in range(parts)]
-    tensor, data = (distributed.new_subgroups_by_enumeration(g)[0] for g in (neighbours, holders))
+    tensor, data = (
+        distributed.new_subgroups_by_enumeration(each, NO_TIMEOUT)[0]
+        for each in (neighbours, holders)
+    )
     return Groups(tensor, data)

@@ -18,7 +18,7 @@ from manyt5.settings.site import Accelerator
 
 _T = TypeVar("_T")
 # The watchdog outside the ranks decides when one hangs; it also writes their stack traces.
-_NEVER = timedelta(days=7)
+NO_TIMEOUT = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Ranks:
     rank: int
     world_size: int
     device: torch.device
-    # This group uses the hosts' network, so agreeing never waits for a device. It is None on CPUs.
+    # This group uses the hosts' network, so agreeing never waits for a device.
     hosts: distributed.ProcessGroup | None = None
 
     @property
@@ -102,9 +102,9 @@ def join_ranks(accelerator: Accelerator, cores_per_device: int) -> Ranks:
         init_method=os.environ.get("MANYT5_RENDEZVOUS", "env://"),
         rank=rank,
         world_size=world_size,
-        timeout=_NEVER,
+        timeout=NO_TIMEOUT,
     )
-    hosts = None if accelerator == "cpu" else distributed.new_group(timeout=_NEVER, backend="gloo")
+    hosts = distributed.new_group(timeout=NO_TIMEOUT, backend="gloo")
     return Ranks(rank, world_size, device, hosts)
 
 

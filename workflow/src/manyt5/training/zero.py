@@ -1,22 +1,32 @@
 """This module has DeepSpeed's configuration, and all that we need of its internals.
 
-No other module touches those, and pyproject.toml caps DeepSpeed's version because this one does.
+Only `zero_update` also touches those. pyproject.toml caps DeepSpeed's version because they do.
 """
 
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest.mock import patch
 
 import deepspeed
+from deepspeed.accelerator import get_accelerator
+from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
 from packaging.version import Version
 from torch import Size, Tensor, as_tensor, distributed
 from torch.nn import functional
 
 from manyt5.recipe.layout import Layout
 from manyt5.training.optimisers import Matrices
+from manyt5.training.step_clock import StepClock
+from manyt5.training.zero_update import ZeroUpdate
 
 # A bucket is 100 MB in bf16, which fills the network and can still overlap with backward.
 _BUCKET_ELEMENTS = 5 * 10**7
+# In these methods of the optimisers, a rank exchanges gradients or waits for the other ranks.
+_EXCHANGES = (
+    *("reduce_ipg_grads", "independent_gradient_partition_epilogue", "has_overflow"),
+    *("_DeepSpeedZeroOptimizer_Stage3__reduce_and_partition_ipg_grads", "update_lp_params"),
+)
 
 deepspeed.utils.logger.setLevel(logging.WARNING)
 # Without this, DeepSpeed spends over a minute compiling collectives that only CPUs would use.
@@ -27,7 +37,10 @@ def deepspeed_config(
     layout: Layout, is_bf16: bool, gradient_clip: float, on_gpu: bool, extras: Mapping[str, Any]
 ) -> dict[str, Any]:
     zero: dict[str, Any] = {
-        "overlap_comm": on_gpu,
+        "overlap_comm": on_gpu and layout.replicas > 1,
+        "contiguous_gradients": not _has_nothing_to_exchange(layout),
+        # Under ZeRO 1 and 2, `true` makes the same all-reduce, but on a copy of the bucket.
+        "reduce_scatter": layout.zero_stage == 3,
         "reduce_bucket_size": _BUCKET_ELEMENTS,
         "allgather_bucket_size": _BUCKET_ELEMENTS,
         **extras.get("zero_optimization", {}),
@@ -37,6 +50,8 @@ def deepspeed_config(
         zero["offload_optimizer"] = {"device": "cpu", "pin_memory": on_gpu}
     return {
         "steps_per_print": None,
+        # This timer waits for the device twice in each micro-step.
+        "timers": {"throughput": {"enabled": False}},
         **extras,
         "train_micro_batch_size_per_gpu": layout.sequences_per_device,
         "gradient_accumulation_steps": layout.accumulation_steps,
@@ -49,6 +64,53 @@ def deepspeed_config(
     }
 
 
+def _has_nothing_to_exchange(layout: Layout) -> bool:
+    return layout.replicas == 1 and layout.zero_stage == 1 and not layout.offload
+
+
+def initialise(layout: Layout, clock: StepClock, **arguments: Any) -> Any:
+    """Gives DeepSpeed's engine, with our update in it and its exchanges on the clock."""
+    # DeepSpeed would make a copy of this group, with a timeout of ten minutes instead of ours.
+    deepspeed.utils.groups._WORLD_GROUP = distributed.group.WORLD
+    engine, *_ = deepspeed.initialize(**arguments)
+    zero = engine.optimizer
+    if isinstance(zero, BF16_Optimizer):
+        _skip_instead_of_asserting(zero)
+        engine.allreduce_gradients = clock.timing("exchange")(engine.allreduce_gradients)
+    elif layout.zero_stage == 3:
+        _check_for_overflow(zero)
+        gathering = zero.parameter_offload.get_param_coordinator()
+        gathering.fetch_sub_module = clock.timing("exchange")(gathering.fetch_sub_module)
+    elif layout.offload:
+        zero.check_grad_overflow = True
+    else:
+        zero.step = ZeroUpdate(zero, clock)
+        if zero.overlap_comm:
+            _order_streams_instead_of_waiting(zero)
+        if _has_nothing_to_exchange(layout):
+            zero.buffered_reduce_fallback = lambda *_, **__: None
+    for name in (name for name in _EXCHANGES if hasattr(zero, name)):
+        setattr(zero, name, clock.timing("exchange")(getattr(zero, name)))
+    return engine
+
+
+def _order_streams_instead_of_waiting(zero: Any) -> None:
+    """Has the device's main stream wait for the last exchange, where DeepSpeed has the host wait.
+
+    The next exchange waits for the main stream in turn, so neither reuses the other's memory early.
+    """
+    accelerator, end_backward = get_accelerator(), zero.independent_gradient_partition_epilogue
+
+    def order_streams() -> None:
+        accelerator.current_stream().wait_stream(zero.reduction_stream)
+
+    def end_backward_without_waiting() -> None:
+        with patch.object(accelerator, "synchronize", order_streams):
+            end_backward()
+
+    zero.independent_gradient_partition_epilogue = end_backward_without_waiting
+
+
 def overlap_is_safe(layout: Layout, largest_tensor: int, bucket_elements: int) -> bool:
     """Tells whether this DeepSpeed can overlap the gradients' reduction with the backward pass.
 
@@ -57,7 +119,8 @@ def overlap_is_safe(layout: Layout, largest_tensor: int, bucket_elements: int) -
     version = Version(deepspeed.__version__)
     reads_too_early = layout.compile and version < Version("0.19.6")
     is_oversized = layout.zero_stage == 2 and largest_tensor > bucket_elements
-    return not (reads_too_early or (is_oversized and version < Version("0.20.3")))
+    frees_too_early = (is_oversized or layout.offload) and version < Version("0.20.3")
+    return not (reads_too_early or frees_too_early)
 
 
 def whole_shape(parameter: Tensor) -> Size:
@@ -107,21 +170,38 @@ def link_moments(zero_optimiser: Any) -> None:
     zero_optimiser._lazy_init_hp_params_optimizer_state()
 
 
-def skip_non_finite_updates(zero_optimiser: Any, zero_stage: int) -> None:
-    """Makes ZeRO skip an update whose gradients are not finite.
+def _check_for_overflow(zero: Any) -> None:
+    """Makes ZeRO 3 skip an update whose gradients are not finite, as it does from 0.20.3 on."""
+    if Version(deepspeed.__version__) >= Version("0.20.3"):
+        return
+    begin_step = zero._pre_step
 
-    Before 0.20.3, DeepSpeed's config can ask for this only in some stages and precisions.
+    def begin_step_and_check() -> None:
+        begin_step()
+        zero.check_overflow()
+
+    zero._pre_step = begin_step_and_check
+
+
+def _skip_instead_of_asserting(zero: Any) -> None:
+    """Makes the optimiser for `grad_accum_dtype: fp32` skip an update that is not finite.
+
+    Before 0.20.3 it takes such a gradient's norm for -1, and asserts that the norm is positive.
     """
-    if zero_stage < 3:
-        zero_optimiser.check_grad_overflow = True
-    elif Version(deepspeed.__version__) < Version("0.20.3"):
-        begin_step = zero_optimiser._pre_step
+    step = zero.step
 
-        def begin_step_and_check() -> None:
-            begin_step()
-            zero_optimiser.check_overflow()
+    def step_or_skip() -> None:
+        zero.overflow = False
+        try:
+            step()
+        except AssertionError:
+            if zero._global_grad_norm > 0:
+                raise
+            zero.overflow = True
+            zero.clear_hp_grads()
+            zero.clear_lp_grads()
 
-        zero_optimiser._pre_step = begin_step_and_check
+    zero.step = step_or_skip
 
 
 def gradient_norm_in_update(zero_optimiser: Any) -> Tensor:
