@@ -10,6 +10,8 @@ WEIGHTS = "model.safetensors"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 # This file changes whenever a job has saved work that a restart can build on.
+COMPILE_CACHE = "compile-cache.zip"
+MATRIX_KERNELS = "matrix-kernels.csv"
 PROGRESS = "progress.json"
 SHARD_FILES = "train-*.zst"
 UNIT_NOTES = "unit-*.json"

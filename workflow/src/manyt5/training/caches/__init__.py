@@ -1,0 +1,1 @@
+"""This package keeps what compiling and tuning have found, so that no job finds it again."""
