@@ -55,7 +55,8 @@ def resolve_layout(
     )
     layout = replace(layout, compile=layout.can_compile and not on_cpu and not work.is_stock)
     if pilot and pilot.applies_to(layout):
-        layout = replace(layout, compile=pilot.layout.compile, attention=pilot.layout.attention)
+        compiles = pilot.layout.compile if pilot.compile_was_tried else layout.compile
+        layout = replace(layout, compile=compiles, attention=pilot.layout.attention)
     chosen = settings.model_dump(include={"compile", "attention"}, exclude_none=True)
     layout = replace(layout, **chosen)
     if pilot and pilot.describes(layout) and not settings.sequences_per_device:

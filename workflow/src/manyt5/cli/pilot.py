@@ -5,12 +5,18 @@ import time
 
 from manyt5.files.errors import UserError
 from manyt5.files.progress import say
+from manyt5.forecast.node_counts import node_counts
+from manyt5.recipe.layout import Layout
+from manyt5.recipe.scaling import AFFORDABLE_EXTRA_COST, Rates, most_affordable_nodes
 from manyt5.reporting.plan_warnings import limit_problems
 from manyt5.reporting.tables import terminal_table
+from manyt5.reporting.units import amount_text
 from manyt5.results.failures import read_failure
-from manyt5.results.pilots import Pilot
+from manyt5.results.pilots import Pilot, read_pilot
+from manyt5.results.records import Record
 from manyt5.stages.graph import Graph
 from manyt5.stages.pilot import PilotStage
+from manyt5.stages.train import TrainStage
 from manyt5.workflow import preflight
 from manyt5.workflow.contracts import contract_for
 from manyt5.workflow.jobs import Job
@@ -40,12 +46,16 @@ def run_pilot(graph: Graph, model: str | None) -> None:
         failure = read_failure(spec.folder)
     else:
         failure = _run_in_slurm(job)
-    if not (found := stage.manifest):
+    record = Record.read_if_whole(spec.folder)
+    is_own = record and record.identity in (spec.identity, spec.partial_identity)
+    if is_own and (found := read_pilot(spec.folder)):
+        print(_findings_text(found))
+        print(_node_counts_text(graph, model, found))
+        print(f"Recorded in {spec.folder}, for every model of this shape that has not started.")
+    if not stage.manifest:
         raise UserError(
             f"the pilot of {model} failed: {failure or 'it was ended'}\n  log: {job.log}"
         )
-    print(_findings_text(found))
-    print(f"Recorded in {spec.folder}, for every model of this shape that has not started.")
 
 
 def _run_in_slurm(job: Job) -> str | None:
@@ -77,7 +87,7 @@ def _findings_text(found: Pilot) -> str:
     devices, bandwidth = found.devices, found.all_reduce_gb_per_second
     rows = [
         [
-            trial.layout.choices_text,
+            trial.choices_text,
             f"{trial.tokens_per_second_per_device:,.0f}",
             f"{trial.peak_memory_gib:.1f}",
         ]
@@ -90,6 +100,39 @@ def _findings_text(found: Pilot) -> str:
         f"All-reduce: {f'{bandwidth:.2f} GB/s' if bandwidth else 'not needed on one device'}",
         terminal_table(["trial", "tokens/s per device", "peak GiB"], rows),
         *(f"warning: {warning}" for warning in found.warnings),
-        f"Fastest: {found.layout.choices_text}",
+        f"Fastest: {found.layout.choices_text}{', tuned' if found.matrix_kernels_sha256 else ''}",
     ]
+    return "\n".join(lines)
+
+
+def _node_counts_text(graph: Graph, name: str, found: Pilot) -> str:
+    model, hardware = graph.get(TrainStage, name).forecast, graph.campaign.hardware
+
+    def rates_of(layout: Layout) -> Rates | None:
+        return found.rates(model.work, layout) if found.describes(layout) else None
+
+    counts = list(node_counts(model, hardware, graph.campaign.config.site, rates_of, found))
+    if found.layout.devices <= hardware.devices_per_node:
+        # Its all-reduce has not crossed the network.
+        counts = [count for count in counts if count.nodes == 1]
+    if not counts:
+        return f"These findings hold for no layout of {name}."
+    rows = [
+        [
+            f"{count.nodes}{' (now)' if count.nodes == model.nodes else ''}",
+            f"{count.layout.sequences_per_device} x {count.layout.accumulation_steps}",
+            f"{count.exchange_share:.0%}",
+            amount_text(count.wall_hours),
+            amount_text(count.billed_gpu_hours),
+        ]
+        for count in counts
+    ]
+    headings = ["nodes", "rows x micro-steps", "exchange", "hours", "billed GPU-hours"]
+    lines = [f"Forecast for the whole of {name}:", terminal_table(headings, rows)]
+    if len(counts) > 1:
+        nodes = most_affordable_nodes({each.nodes: each.nodes * each.wall_hours for each in counts})
+        lines.append(
+            f"`nodes: {nodes}` is the most that cost within {AFFORDABLE_EXTRA_COST:.0%} of the "
+            "cheapest."
+        )
     return "\n".join(lines)

@@ -63,6 +63,7 @@ def forecast_pretraining(
     settings = as_run(settings, run)
     pilot = pilot if pilot and pilot.describes(layout) else None
     asked_work = workload(settings, settings.vocab_size, run.precision)
+    piloted = pilot.speed_in(asked_work, layout) if pilot else None
     is_stated = run.steps in (stated_steps(settings), settings.extend_to_steps)
     steps_basis = "given" if is_stated else weakest(*(each.basis for each in tokens.values()))
     shares_basis = "measured" if text.has_tokenizer else text.sizes_basis
@@ -77,7 +78,7 @@ def forecast_pretraining(
         steps_basis=steps_basis,
         tokens_basis=steps_basis,
         text_tokens=tokens,
-        speed=speeds.of(settings, asked_work, layout.devices, pilot),
+        speed=speeds.of(settings, asked_work, layout.devices, piloted),
         steps_saved=steps_saved,
         layout_basis="measured" if steps_saved or pilot else "assumed",
         parameters_basis="measured" if text.has_tokenizer else "given",

@@ -11,7 +11,6 @@ from manyt5.campaign.runs import workload
 from manyt5.forecast.estimates import Estimate
 from manyt5.recipe.memory import Workload
 from manyt5.results.history import read_attempts
-from manyt5.results.pilots import Pilot
 from manyt5.settings.training import RecipeSettings, TrainingSettings, merge_settings
 
 if TYPE_CHECKING:
@@ -55,8 +54,9 @@ class Speeds:
                     speeds.append(attempt.tokens_per_second / attempt.devices)
 
     def of(
-        self, settings: TrainingSettings, work: Workload, devices: int, pilot: Pilot | None = None
+        self, settings: TrainingSettings, work: Workload, devices: int, piloted: float | None = None
     ) -> Estimate:
+        """Gives the best estimate. `piloted` is the speed that a pilot's findings give this run."""
         if settings.tokens_per_second_per_device:
             return Estimate(settings.tokens_per_second_per_device, "given")
         at_peak = _peak_tflops(self._hardware) * 1e12 / work.flops_per_token
@@ -65,6 +65,6 @@ class Speeds:
         if by_devices := self._measured.get(work):
             nearest = min(by_devices, key=lambda count: abs(count - devices))
             return Estimate(median(by_devices[nearest]), "measured")
-        if pilot:
-            return Estimate(pilot.tokens_per_second_per_device, "measured")
+        if piloted:
+            return Estimate(piloted, "measured")
         return Estimate(ASSUMED_SHARE_OF_PEAK * at_peak, "assumed")

@@ -4,7 +4,6 @@ import socket
 import time
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 
 import torch
 
@@ -12,17 +11,22 @@ from manyt5.campaign.hardware import GIB
 from manyt5.campaign.runs import precision_on, workload
 from manyt5.files.errors import UserError
 from manyt5.model.initialisation import random_weights
-from manyt5.pilot.search import TIMED_STEPS, Search
+from manyt5.pilot.recording import Recorder
+from manyt5.pilot.search import Search
+from manyt5.pilot.timing import TIMED_STEPS, Bench
+from manyt5.pilot.tuning import Tuned, tune
 from manyt5.recipe.layout import Attention
-from manyt5.results.pilots import Device, Pilot
-from manyt5.results.records import Outcome, Record
+from manyt5.results.pilots import Device
 from manyt5.stages.pilot import PilotSpec
 from manyt5.training.building import checked_builder
+from manyt5.training.caches.tuned import can_tune
 from manyt5.training.context import RankContext
 from manyt5.training.ranks import Ranks
 
 # The rest is for the runtime, the network's buffers and fragmentation.
 _USABLE_SHARE = 0.85
+# Tuning may go on until the job has run for this many times the search's allowance.
+_TUNING_ALLOWANCE = 1.5
 _GPU_ALL_REDUCE_BYTES, _CPU_ALL_REDUCE_BYTES = 2**28, 2**22
 
 
@@ -37,25 +41,26 @@ def pilot(spec: PilotSpec, context: RankContext) -> bool:
     weights = random_weights(settings.model, spec.seed)
     engine = builder.t5_engine(settings, work.vocab_size, weights)
     usable_gib = _USABLE_SHARE * min(device.memory_gib for device in devices)
-    search = Search(context, settings, spec.layout, spec.seconds_allowed, engine, work, usable_gib)
-    if builder.layout != asked:
+    bench = Bench(context, engine, work)
+    search = Search(bench, settings, spec.layout, spec.seconds_allowed, usable_gib)
+    recorder = Recorder(
+        spec.folder, spec.identity, spec.partial_identity, search, devices, all_reduce_gb_per_second
+    )
+    search.before_trial = partial(ranks.on_first, recorder.save_so_far)
+    if builder.layout.attention != attention:
         search.warnings.append("fused attention differs from the math kernel, and was not timed")
     attentions: list[Attention] = [builder.layout.attention, settings.attention or "math"]
-    search.run(list(dict.fromkeys(attentions)))
-
-    best = max(search.fitting, key=lambda trial: trial.tokens_per_second_per_device)
-    manifest = Pilot(
-        software={name: version(name) for name in ("torch", "deepspeed", "transformers")},
-        devices=devices,
-        all_reduce_gb_per_second=all_reduce_gb_per_second,
-        layout=best.layout,
-        tokens_per_second_per_device=best.tokens_per_second_per_device,
-        peak_memory_gib=best.peak_memory_gib,
-        is_memory_bound=best.layout.attention in search.memory_bound,
-        trials=search.trials,
-    )
-    outcome = Outcome("", manifest, warnings=search.warnings)
-    ranks.on_first(partial(Record(identity=spec.identity).finish, spec.folder, outcome))
+    try:
+        search.run(list(dict.fromkeys(attentions)))
+    except torch.OutOfMemoryError:
+        # The other ranks may be waiting in a collective, so the one that knows has to write.
+        recorder.save_so_far()
+        raise
+    tuned = Tuned()
+    if can_tune(ranks.device):
+        search.before_trial()
+        tuned = tune(bench, search.best, _TUNING_ALLOWANCE * spec.seconds_allowed)
+    ranks.on_first(partial(recorder.finish, tuned))
     return True
 
 

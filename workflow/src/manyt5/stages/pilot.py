@@ -12,6 +12,7 @@ from manyt5.campaign.layouts import resolve_layout
 from manyt5.forecast.resources import Needs, Resources, rank_resources
 from manyt5.recipe.layout import Layout
 from manyt5.results.pilots import Pilot
+from manyt5.results.records import Identity
 from manyt5.settings.training import ModelSettings
 from manyt5.stages.spec import RankSpec, rank_job_fields
 from manyt5.stages.stage import Stage
@@ -39,6 +40,11 @@ class PilotSpec(RankSpec):
     @property
     def folder(self) -> Path:
         return self.pilot_folder
+
+    @property
+    def partial_identity(self) -> Identity:
+        """Gives the identity of the trials so far, which must not pass for a finished job."""
+        return self.identity | {"is_partial": True}
 
 
 class PilotStage(Stage[PilotSpec, Pilot]):

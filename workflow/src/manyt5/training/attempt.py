@@ -26,6 +26,7 @@ def train(
     run: Run,
     data: TrainingData,
     new_engine: Callable[[bool], Engine],
+    after_first_step: Callable[[], None] | None = None,
 ) -> TrainingManifest | None:
     """Trains from the newest checkpoint, and gives the manifest, or None if stopped on request.
 
@@ -60,7 +61,7 @@ def train(
     )
     if saved.get("loss_watch"):
         trainer.watch = LossWatch(**saved["loss_watch"])
-    step = trainer.train(resumed_step)
+    step = trainer.train(resumed_step, after_first_step)
     is_finished = step == run.steps or trainer.has_stalled
     if trainer.has_stalled:
         context.say(f"stopping early at step {step:,}: the validation loss no longer falls")

@@ -10,6 +10,13 @@ from manyt5.results.records import Outcome, finish_started
 from manyt5.stages.train import TrainSpec
 from manyt5.training.attempt import train
 from manyt5.training.building import checked_builder
+from manyt5.training.caches.compiled import (
+    key_compile_cache,
+    load_compile_cache,
+    remove_compile_cache,
+    save_compile_cache,
+)
+from manyt5.training.caches.tuned import use_pilots_kernels
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.first_weights import first_weights
@@ -24,7 +31,11 @@ def pretrain(spec: TrainSpec, context: RankContext) -> bool:
     start = ranks.on_first(partial(start_pretraining, spec))
     run, layout, work = start.run, start.layout, start.work
     settings = as_run(spec.settings, run)
+    use_pilots_kernels(spec.pilot_folder, layout, context)
+    if layout.compile:
+        load_compile_cache(spec.folder, context)
     builder = checked_builder(context, layout, work, spec.deepspeed_extras)
+    key_compile_cache(builder.layout.attention)
     pieces, first_sentinel = (
         start.tokenizer.pieces,
         start.tokenizer.pieces - start.tokenizer.sentinels,
@@ -41,7 +52,9 @@ def pretrain(spec: TrainSpec, context: RankContext) -> bool:
             weights = first_weights(spec.first_weights, tokenizer)
         return builder.t5_engine(settings, run.vocab_size, weights, start.weight_scales)
 
-    if manifest := train(context, setup_of(spec), run, data, new_engine):
+    save_cache = partial(save_compile_cache, spec.folder, context) if layout.compile else None
+    if manifest := train(context, setup_of(spec), run, data, new_engine, save_cache):
+        ranks.on_first(partial(remove_compile_cache, spec.folder))
         # No outputs are listed: a finished training stays finished, whatever is purged.
         ranks.on_first(partial(finish_started, spec.folder, Outcome("", manifest)))
     return manifest is not None

@@ -61,7 +61,7 @@ class Trainer:
     def __post_init__(self) -> None:
         self.watch = LossWatch(uniform_loss=math.log(self.run.vocab_size))
 
-    def train(self, resumed_step: int) -> int:
+    def train(self, resumed_step: int, after_first_step: Callable[[], None] | None = None) -> int:
         """Trains, and gives the step reached: the run's last, unless it stalled or had to stop."""
         self._recall_validations()
         step = self._agreed_at_step = resumed_step
@@ -69,6 +69,8 @@ class Trainer:
         while step < self.run.steps and not stops and not self.has_stalled:
             step += 1
             stops = self.take_step(step)
+            if after_first_step and step == resumed_step + 1:
+                after_first_step()
         return step
 
     def take_step(self, step: int) -> bool:
