@@ -32,7 +32,9 @@ mixtures:
     sequences_per_step: 1024
     train_tokens: 500B
     sampling: {unimax_epochs: 4}
-    nodes: 32
+    # The most that cost within a tenth of the cheapest count, with an assumed all-reduce of 50 GB/s
+    # (docs/recipes.md). `manyt5 pilot multilingual` measures that, and compares the counts again.
+    nodes: 16
 
 # `manyt5 scores --against mt5-base` compares each model with this one.
 baselines:

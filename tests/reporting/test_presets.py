@@ -10,10 +10,14 @@ from manyt5.campaign.assets import PRESETS
 from manyt5.campaign.campaign import load_campaign
 from manyt5.cli.app import app
 from manyt5.files.errors import UserError
+from manyt5.forecast.node_counts import node_counts
+from manyt5.recipe.scaling import Rates, most_affordable_nodes
 from manyt5.reporting.plan import make_plan
 from manyt5.reporting.plan_summary import plan_summary
 from manyt5.reporting.plan_text import plan_table
+from manyt5.reporting.plan_warnings import limit_problems, memory_warning
 from manyt5.stages.graph import Graph
+from manyt5.stages.train import TrainStage
 from support.pages import code_blocks, page
 
 
@@ -52,6 +56,26 @@ def test_lean_repeats_no_text_too_often_and_saves_13_percent(plans):
     assert scarce["dropout"] > plentiful["dropout"] == 0
     assert scarce["weight_decay"] > plentiful["weight_decay"]
     assert all(scarce[key] < plentiful[key] for key in ("sequences_per_step", "nodes"))
+
+
+def test_lean_s_multilingual_model_has_the_nodes_that_the_arithmetic_gives(tmp_path):
+    init(tmp_path, "lean")
+    with chdir(tmp_path):
+        graph = Graph(load_campaign(Path("profiles/lumi")))
+        stage = graph.get(TrainStage, "multilingual")
+        model = stage.forecast
+    rates = Rates(model.speed.value, 50e9)
+    counts = {
+        c.nodes: c for c in node_counts(model, stage.spec.hardware, stage.site, lambda _: rates)
+    }
+
+    assert model.nodes == most_affordable_nodes({n: c.billed_gpu_hours for n, c in counts.items()})
+    assert (model.layout.zero_stage, model.layout.activation_checkpointing) == (1, False)
+    assert not memory_warning(stage)
+    assert not limit_problems([stage])
+    for each in (counts[nodes] for nodes in (4, 8, 16, 32, 64)):
+        cells = f"{each.exchange_share:.0%} | {each.wall_hours:,.0f} | {each.billed_gpu_hours:,.0f}"
+        assert f"| {each.nodes} | {cells} |" in page("recipes.md")
 
 
 def test_warm_has_every_language_for_a_tenth_and_flags_the_smallest(plans):
