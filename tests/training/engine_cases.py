@@ -7,10 +7,12 @@ from pathlib import Path
 import torch
 from torch.distributed._tools.mem_tracker import MemTracker
 
+sys.path.append(str(Path(__file__).parents[1]))
 from manyt5.model.initialisation import random_weights
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.shapes import Shape
 from manyt5.settings.training import RecipeSettings
+from support.slow_disk import held_writes
 
 SHAPE = Shape(d_model=24, d_ff=40, heads=4, d_kv=5, encoder_layers=2, decoder_layers=1)
 DEEP_SHAPE = Shape(d_model=64, d_ff=256, heads=4, d_kv=16, encoder_layers=8, decoder_layers=8)
@@ -77,13 +79,13 @@ class Case:
         builder = Builder(self.layout, precision, ranks, deepspeed_extras=extras)
         self.engine = builder.t5_engine(settings, VOCAB_SIZE, random_weights(settings.model, seed))
 
-    def step(self, step, rate=None):
+    def step(self, step):
         layout, batch = self.layout, global_batch(step)
         replica = self.ranks.rank // layout.tensor_parallel
         own = [rows.chunk(layout.replicas)[replica] for rows in batch]
         micro_batches = list(zip(*(r.split(layout.sequences_per_device) for r in own), strict=True))
         targets = int((batch[1] >= 0).sum())
-        sums = self.engine.step(micro_batches, targets, RATES[step] if rate is None else rate)
+        sums = self.engine.step(micro_batches, targets, RATES[step])
         loss, counted = self.ranks.sum(sums).tolist()
         return loss / counted
 
@@ -109,7 +111,6 @@ class Case:
         return bool(self.engine.was_spike)
 
     def resume(self, checkpoints):
-        self.step(0, rate=0.0)
         checkpoints.restore(self.engine, checkpoints.newest_whole())
         return [self.step(step) for step in range(SAVED_AFTER, len(RATES))]
 
@@ -143,10 +144,13 @@ def main(folder):
         case, checkpoints = Case(name, ranks), Checkpoints(folder / name, ranks, print)
         losses = [case.step(step) for step in range(SAVED_AFTER)]
         result = {"gradient_norm": case.engine.gradient_norm}
-        checkpoints.save(case.engine, SAVED_AFTER, None)
-        result["poison_was_applied"] = case.poisoned_step()
-        result["spike_was_skipped"] = case.spiked_step()
-        result["losses"] = losses + [case.step(step) for step in range(SAVED_AFTER, len(RATES))]
+        # The steps that follow must not change the copy that waits to be written.
+        with held_writes():
+            checkpoints.start_saving(case.engine, SAVED_AFTER, None)
+            result["poison_was_applied"] = case.poisoned_step()
+            result["spike_was_skipped"] = case.spiked_step()
+            result["losses"] = losses + list(map(case.step, range(SAVED_AFTER, len(RATES))))
+        checkpoints.finish_saving()
         result["weights"] = case.weights()
 
         resumed = Case(name, ranks, seed=2)

@@ -49,6 +49,11 @@ def random_weights(shape: Shape, seed: int) -> WeightSource:
     return partial(initial_weight, shape=shape, seed=seed)
 
 
+def unset_weights(_: str, size: torch.Size) -> Tensor:
+    """Gives memory without values, for a model that a checkpoint is about to fill."""
+    return torch.empty(size)
+
+
 def new_model(
     shape: Shape,
     vocab_size: int,

@@ -33,14 +33,14 @@ def train(
     `new_engine` is told whether its weights are about to be replaced by a checkpoint's.
     """
     ranks = context.ranks
-    checkpoints = Checkpoints(setup.folder, ranks, context.warn, setup.way_to_start_over)
+    checkpoints = Checkpoints(
+        setup.folder, ranks, context.warn, setup.way_to_start_over, setup.host_memory_gib
+    )
     ranks.on_first(partial(go_back_if_diverged, checkpoints.folders, setup.settings))
     newest = checkpoints.newest_whole()
     resumed_step = newest["step"] if newest else 0
     feeder, engine = Feeder(data.micro_batches, ranks.device), new_engine(bool(newest))
     if newest:
-        # ZeRO creates the optimiser's state in the first update; all of it is then overwritten.
-        engine.step(feeder.micro_batches(1), data.targets_in(1), rate=0.0)
         checkpoints.restore(engine, newest)
     saved = newest or {}
     if setup.settings.skip_spikes:

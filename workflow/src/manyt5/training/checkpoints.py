@@ -1,5 +1,6 @@
 """This module saves an engine, and restores it from the newest checkpoint that is whole."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,21 +9,16 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, distributed
+from torch import distributed
 
 from manyt5.files.errors import UserError
 from manyt5.files.storage import read_json, write_json
-from manyt5.results.checkpoint_folders import PARTIAL, CheckpointFolders
+from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.paths import MANIFEST, PROGRESS
-from manyt5.training.checkpoint_files import (
-    KINDS,
-    divide_into_parts,
-    fault_in,
-    file_name,
-    write_tensors,
-)
+from manyt5.training.checkpoint_files import divide_into_parts, fault_in
 from manyt5.training.engine import Engine
 from manyt5.training.ranks import Ranks
+from manyt5.training.saving import Save, owned_files, room_for_copies
 
 
 class Checkpoints:
@@ -37,9 +33,12 @@ class Checkpoints:
         ranks: Ranks,
         warn: Callable[[str], None],
         way_to_start_over: str = "start over",
+        host_memory_gib: float = math.inf,
     ) -> None:
         self.folders = CheckpointFolders(train_folder)
         self._ranks, self._warn, self.way_to_start_over = ranks, warn, way_to_start_over
+        self._host_memory_gib = host_memory_gib
+        self._save: Save | None = None
 
     def save(
         self,
@@ -48,33 +47,54 @@ class Checkpoints:
         validation_loss: float | None,
         loss_watch: dict[str, Any] | None = None,
     ) -> None:
-        final = self.folders.folder(step)
-        unfinished = final.with_name(final.name + PARTIAL)
-        parts = divide_into_parts(engine.sizes)
-        files = self._files(parts)
-        checksums: dict[str, int] = {}
-        # Files go in rounds, so that ranks write at once and none holds more than one file.
-        for start in range(0, len(files), self._ranks.world_size):
-            held: dict[Path, dict[str, Tensor]] = {}
-            for file, kind, names, owner in files[start : start + self._ranks.world_size]:
-                if owner == self._ranks.rank:
-                    held[unfinished / file] = {}
-                for name in (name for name in names if engine.holds(name, kind)):
-                    tensor = engine.whole(name, kind)
-                    if owner == self._ranks.rank:
-                        held[unfinished / file][name] = tensor.cpu().clone()
-            for written in self._ranks.gather(partial(_write, held, step, self.way_to_start_over)):
-                checksums |= written
+        """Saves a checkpoint, and returns once it is whole."""
+        self.start_saving(engine, step, validation_loss, loss_watch)
+        self.finish_saving()
+
+    def start_saving(
+        self,
+        engine: Engine,
+        step: int,
+        validation_loss: float | None,
+        loss_watch: dict[str, Any] | None = None,
+        afterwards: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Waits for the save before this one, and returns once the engine may take steps again.
+
+        Once the checkpoint is whole, the first rank runs `afterwards` in the background.
+        """
+        self.finish_saving()
         manifest = {
             "step": step,
             "updates": engine.updates,
             "validation_loss": validation_loss,
             "loss_watch": loss_watch,
             "spike_window": engine.spikes.to_json() if engine.spikes else None,
-            "parts": parts,
-            "checksums": checksums,
+            "parts": divide_into_parts(engine.sizes),
         }
-        self._ranks.on_first(partial(self._commit, unfinished, final, manifest))
+        save = Save(self.folders, self._ranks, manifest, self.way_to_start_over, afterwards)
+        save.start(engine, room_for_copies(self._ranks, self._host_memory_gib))
+        self._save = save
+
+    @property
+    def is_saving(self) -> bool:
+        """Tells whether a save has been started and not finished, the same on every rank."""
+        return self._save is not None
+
+    @property
+    def is_busy(self) -> bool:
+        """Tells whether this rank is at work on a save. If none is, `advance` does not wait."""
+        return self._save is not None and self._save.is_busy
+
+    def advance(self) -> None:
+        """Takes a save to its next phase. If one rank's part has failed, all raise its error."""
+        save, self._save = self._save, None
+        if save and not save.advance():
+            self._save = save
+
+    def finish_saving(self) -> None:
+        while self._save:
+            self.advance()
 
     def newest_whole(self) -> dict[str, Any] | None:
         """Gives the manifest of the newest whole checkpoint, or None if none was ever saved.
@@ -103,37 +123,31 @@ class Checkpoints:
         return None
 
     def restore(self, engine: Engine, manifest: dict[str, Any]) -> None:
-        folder = self.folders.folder(manifest["step"])
-        for file, kind, names, owner in self._files(manifest["parts"]):
-            is_owner = owner == self._ranks.rank
-            tensors = safetensors.torch.load_file(folder / file) if is_owner else {}
+        """Sets all of an engine's weights and moments. It need not have taken a step."""
+        folder, ranks = self.folders.folder(manifest["step"]), self._ranks
+        engine.create_moments()
+        # The first heartbeat ends the time for starting up, which the first step needs to compile.
+        heartbeat, engine.heartbeat = engine.heartbeat, lambda: None
+        for file, kind, names, owner in owned_files(manifest["parts"], ranks.world_size):
+            tensors = safetensors.torch.load_file(folder / file) if owner == ranks.rank else {}
             for name in (name for name in names if engine.holds(name, kind)):
-                tensor = tensors[name] if is_owner else torch.empty(engine.sizes[name])
-                tensor = tensor.to(self._ranks.device)
+                if owner == ranks.rank:
+                    tensor = tensors[name].to(ranks.device)
+                else:
+                    tensor = torch.empty(engine.sizes[name], device=ranks.device)
                 distributed.broadcast(tensor, owner)
                 engine.set_whole(name, kind, tensor)
-        engine.updates = manifest["updates"]
-
-    def _files(self, parts: list[list[str]]) -> list[tuple[str, str, list[str], int]]:
-        """Gives each file's name, kind, tensors and owner. Owners are spread over the nodes."""
-        files = [(file_name(k, part), k, names) for part, names in enumerate(parts) for k in KINDS]
-        stride = max(1, self._ranks.world_size // len(files))
-        return [(*file, i * stride % self._ranks.world_size) for i, file in enumerate(files)]
+        engine.updates, engine.heartbeat = manifest["updates"], heartbeat
 
     def _faults(self, step: int, manifest: dict[str, Any]) -> list[str]:
         def check_own_files() -> list[str | None]:
             return [
-                fault_in(self.folders.folder(step) / file, manifest["checksums"][file])
-                for file, _, _, owner in self._files(manifest["parts"])
-                if owner == self._ranks.rank
+                fault_in(self.folders.folder(step) / file.name, manifest["checksums"][file.name])
+                for file in owned_files(manifest["parts"], self._ranks.world_size)
+                if file.owner == self._ranks.rank
             ]
 
         return [fault for found in self._ranks.gather(check_own_files) for fault in found if fault]
-
-    def _commit(self, unfinished: Path, final: Path, manifest: dict[str, Any]) -> None:
-        write_json(unfinished / MANIFEST, manifest)
-        unfinished.rename(final)
-        write_json(self.folders.train_folder / PROGRESS, {"step": manifest["step"]})
 
     def _set_aside(self, damaged: dict[int, str], whole_step: int) -> None:
         for step, fault in damaged.items():
@@ -143,15 +157,3 @@ class Checkpoints:
             self._warn(f"{folder} is damaged ({fault}); going back to step {whole_step}")
         if damaged:
             write_json(self.folders.train_folder / PROGRESS, {"step": whole_step})
-
-
-def _write(
-    files: dict[Path, dict[str, Tensor]], step: int, way_to_start_over: str
-) -> dict[str, int]:
-    for name, tensor in (item for tensors in files.values() for item in tensors.items()):
-        if not tensor.isfinite().all():
-            raise UserError(
-                f"{name} is not finite at step {step}, so nothing was saved; "
-                f"lower learning_rate and {way_to_start_over}"
-            )
-    return {path.name: write_tensors(path, tensors) for path, tensors in files.items()}

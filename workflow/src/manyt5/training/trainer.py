@@ -71,6 +71,7 @@ class Trainer:
             stops = self.take_step(step)
             if after_first_step and step == resumed_step + 1:
                 after_first_step()
+        self.checkpoints.finish_saving()
         return step
 
     def take_step(self, step: int) -> bool:
@@ -95,7 +96,7 @@ class Trainer:
         if logs:
             self._log(step, self._read_losses(step), rate)
         validation_loss = self._validate(step) if validates else None
-        agrees = logs or step >= self._agree_at_step
+        agrees = logs or step >= self._agree_at_step or self.checkpoints.is_saving
         stops, is_overdue = self._agree(step) if agrees else (False, False)
         is_end = step in ends or stops or self.has_stalled
         saves = is_end or is_overdue or self._is_worth_saving(step, validation_loss)
@@ -122,12 +123,20 @@ class Trainer:
         self._validation_losses = self.ranks.on_first(logged.validation.values.tolist)
 
     def _agree(self, step: int) -> tuple[bool, bool]:
-        """Tells whether to stop and whether a checkpoint is overdue, the same on every rank."""
+        """Tells whether to stop and whether a checkpoint is overdue, the same on every rank.
+
+        A save goes on to its next phase once no rank is busy with it.
+        """
         now = time.monotonic()
         seconds_per_step = (now - self._agreed_at) / (step - self._agreed_at_step)
-        stops, is_overdue, is_slow = self.ranks.any(
-            self.stop_is_requested(), self._is_overdue(), seconds_per_step > _SLOW_STEP_SECONDS
+        stops, is_overdue, is_slow, is_busy = self.ranks.any(
+            self.stop_is_requested(),
+            self._is_overdue(),
+            seconds_per_step > _SLOW_STEP_SECONDS,
+            self.checkpoints.is_busy,
         )
+        if not is_busy:
+            self.checkpoints.advance()
         self._agreed_at_step, self._agreed_at = step, now
         self._agree_at_step = step + (1 if is_slow else _AGREE_EVERY_STEPS)
         return stops, is_overdue
@@ -148,6 +157,7 @@ class Trainer:
         if is_last and validation_loss and watch.is_unmistakable(validation_loss):
             watch.last_loss = max(watch.last_loss, validation_loss)
         if patience and watch.has_diverged(patience, is_last):
+            self.checkpoints.finish_saving()
             if self.log:
                 self.log.flush()
             folders, way = self.checkpoints.folders, self.checkpoints.way_to_start_over
@@ -169,6 +179,7 @@ class Trainer:
         # One bad batch is no reason to refuse a finished run; two in a row point to the weights.
         limit = 2 if step == self.run.steps else MAX_SKIPPED_IN_A_ROW
         if self._skipped_in_a_row >= limit:
+            self.checkpoints.finish_saving()
             raise UserError(
                 f"the loss or gradient was not finite in {self._skipped_in_a_row} steps in a row, "
                 f"up to step {step:,}. None of them was applied or saved. Lower learning_rate and "
@@ -203,7 +214,8 @@ class Trainer:
 
     def _is_overdue(self) -> bool:
         minutes = self.settings.checkpoint_every_minutes
-        if self.ranks.is_first and self.proof and self.proof.is_awaited():
+        may_prove = self.ranks.is_first and not self.checkpoints.is_saving
+        if may_prove and self.proof and self.proof.is_awaited():
             return True  # The campaign's other trainings are waiting for this checkpoint.
         return minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes
 
@@ -217,15 +229,18 @@ class Trainer:
             return  # Weights that may be to blame must not push good checkpoints out.
         if self.log:
             self.log.flush()
-        self.checkpoints.save(self.engine, step, validation_loss, asdict(self.watch))
+        afterwards = partial(self._after_saving, self.watch.last_good_step(step))
+        self.checkpoints.start_saving(
+            self.engine, step, validation_loss, asdict(self.watch), afterwards
+        )
         self._saved_at = time.monotonic()
         if validation_loss is not None:
             self._best_saved_loss = min(self._best_saved_loss, validation_loss)
-        self.ranks.on_first(partial(self._after_saving, step))
 
-    def _after_saving(self, step: int) -> None:
+    def _after_saving(self, last_good_step: int) -> None:
+        """Runs in the background on the first rank, while later steps are taken."""
         settings, folders = self.settings, self.checkpoints.folders
-        last_good = folders.newest_until(self.watch.last_good_step(step)) or 0
+        last_good = folders.newest_until(last_good_step) or 0
         folders.apply_retention(
             settings.keep_checkpoints,
             [*settings.milestone_steps, *self.run.earlier_ends, last_good],
