@@ -38,9 +38,9 @@ def run_one_rank(spec_file: Path, started_at: float, last_step: int) -> None:
     kind = "a first start" if last_step == 1 else "a resume"
     report(f"{kind}: imports", (started_at, 0.0))
 
-    def timed_train(self: Any, resumed_step: int) -> int:
+    def timed_train(self: Any, *arguments: Any) -> int:
         report(f"{kind}: until its first step begins", (started_at, 0.0))
-        return train(self, resumed_step)
+        return train(self, *arguments)
 
     def timed_step(self: Any, step: int) -> bool:
         since = clocks()

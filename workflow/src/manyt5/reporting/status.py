@@ -4,7 +4,7 @@ It needs no controller, and does without Slurm if it must.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from manyt5.files.progress import duration_text
@@ -13,7 +13,8 @@ from manyt5.reporting.tables import terminal_table
 from manyt5.reporting.units import amount_text, count_text
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.failures import CANCELLED_CAUSE, read_failure
-from manyt5.results.history import read_attempts, read_metrics
+from manyt5.results.history import Attempt, read_attempts, read_metrics
+from manyt5.results.slow_ranks import SlowRank, slow_ranks_warning
 from manyt5.stages.graph import Graph
 from manyt5.stages.registry import stage_of_rule
 from manyt5.stages.spec import Spec
@@ -43,6 +44,9 @@ class ModelStatus:
     failure: str | None
     hold: str | None
     log: str | None
+    slow_ranks: list[SlowRank] = field(default_factory=list)
+    # This names them, with the way out.
+    slow_ranks_warning: str | None = None
 
 
 def model_statuses(graph: Graph, activity: Activity) -> list[ModelStatus]:
@@ -141,7 +145,15 @@ def _model_status(name: str, graph: Graph, activity: Activity) -> ModelStatus:
         device_hours_spent=accounted if is_accounted else logged,
         spent_source="slurm" if is_accounted else "log",
         device_hours_planned=training.planned_device_hours or model.device_hours * stage.own_share,
+        **(_slowness(name, attempts[-1]) if attempts and not graph.is_trained(name) else {}),
     )
+
+
+def _slowness(model: str, attempt: Attempt) -> dict[str, Any]:
+    if not (slow := attempt.slow_ranks):
+        return {}
+    warning = slow_ranks_warning(slow, model, bool(attempt.slurm_job))
+    return {"slow_ranks": slow, "slow_ranks_warning": warning}
 
 
 def _current_stage(pending: list[AnyStage], activity: Activity) -> AnyStage | None:
@@ -195,6 +207,8 @@ def status_table(statuses: list[ModelStatus], slurm_error: str | None) -> str:
     for each in (each for each in statuses if each.failure):
         lines.append(f"\n{each.name} ({each.stage}): {each.failure}\n  log: {each.log or 'none'}")
     lines += [f"\n{each.name} ({each.stage}): {each.hold}" for each in statuses if each.hold]
+    for each in (each for each in statuses if each.slow_ranks):
+        lines.append(f"\n{each.name} ({each.stage}): {each.slow_ranks_warning}")
     if slurm_error:
         lines.append(f"\nSlurm does not answer, so this is from the files alone: {slurm_error}")
     return "\n".join(lines)

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from manyt5.files.storage import read_json, write_json
 from manyt5.results.paths import METRICS
+from manyt5.results.slow_ranks import SlowRank
 
 _ATTEMPTS = "attempts.json"
 # Smaller rises of the validation loss are taken for noise.
@@ -34,6 +35,7 @@ class Attempt(BaseModel):
     seconds: float = 0.0
     updated_at: float = 0.0
     tokens_per_second: float | None = None
+    slow_ranks: list[SlowRank] = []
 
     @property
     def devices(self) -> int:

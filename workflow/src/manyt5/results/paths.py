@@ -7,6 +7,7 @@ MANIFEST = "manifest.json"
 RECORD = "record.json"
 TOKENIZER_MODEL = "spiece.model"
 WEIGHTS = "model.safetensors"
+TRACES = "traces"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 # This file changes whenever a job has saved work that a restart can build on.

@@ -27,10 +27,12 @@ def train(
     data: TrainingData,
     new_engine: Callable[[bool], Engine],
     after_first_step: Callable[[], None] | None = None,
+    ranks_work_alike: bool = False,
 ) -> TrainingManifest | None:
     """Trains from the newest checkpoint, and gives the manifest, or None if stopped on request.
 
-    `new_engine` is told whether its weights are about to be replaced by a checkpoint's.
+    `new_engine` is told whether its weights are about to be replaced by a checkpoint's. Slow ranks
+    are looked for only with `ranks_work_alike`, which batches that are sorted by length rule out.
     """
     ranks = context.ranks
     checkpoints = Checkpoints(
@@ -58,6 +60,7 @@ def train(
         log=log,
         stop_is_requested=context.stop_is_requested,
         proof=setup.proof,
+        ranks_work_alike=ranks_work_alike,
     )
     if saved.get("loss_watch"):
         trainer.watch = LossWatch(**saved["loss_watch"])
@@ -95,7 +98,8 @@ def open_log(
         first_step=resumed_step + 1,
         last_step=resumed_step,
     )
-    log = RunLog(context, setup.folder, attempt, run.steps, data, hardware.device_peak_tflops)
+    peak_tflops = hardware.device_peak_tflops
+    log = RunLog(context, setup.folder, attempt, run.steps, data, peak_tflops, setup.model)
     context.say(
         f"{engine.parameters:,} weights, steps {resumed_step + 1:,} to {run.steps:,}, world size "
         f"{layout.devices} x {layout.sequences_per_device} sequences x "

@@ -62,3 +62,4 @@ class TrainingSetup:
     proof: SiteProof | None
     # The job has asked for this much for each rank.
     host_memory_gib: float
+    model: str

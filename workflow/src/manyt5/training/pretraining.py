@@ -60,7 +60,8 @@ def pretrain(spec: TrainSpec, context: RankContext) -> bool:
         return builder.t5_engine(settings, run.vocab_size, weights, start.weight_scales)
 
     save_cache = partial(save_compile_cache, spec.folder, context) if layout.compile else None
-    if manifest := train(context, setup_of(spec), run, data, new_engine, save_cache):
+    setup = setup_of(spec)
+    if manifest := train(context, setup, run, data, new_engine, save_cache, ranks_work_alike=True):
         ranks.on_first(partial(remove_compile_cache, spec.folder))
         # No outputs are listed: a finished training stays finished, whatever is purged.
         ranks.on_first(partial(finish_started, spec.folder, Outcome("", manifest)))

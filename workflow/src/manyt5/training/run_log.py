@@ -3,12 +3,13 @@
 import statistics
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from manyt5.files.progress import duration_text
 from manyt5.results.history import Attempt, read_attempts, write_attempts
+from manyt5.results.slow_ranks import SlowRank, slow_ranks_warning
 from manyt5.training.context import RankContext
 from manyt5.training.feeding import TrainingData
 from manyt5.training.metrics import MetricsWriter
@@ -31,10 +32,11 @@ class RunLog:
         steps: int,
         data: TrainingData,
         peak_tflops: float | None,
+        model: str,
     ) -> None:
         self.say, self._started_at = context.say, context.started_at
         self._folder, self._steps, self._data = folder, steps, data
-        self._peak_tflops = peak_tflops
+        self._peak_tflops, self._model = peak_tflops, model
         self._has_warned_of_overfitting = False
         self._metrics = MetricsWriter(folder, attempt.last_step)
         self.losses = self._metrics.losses
@@ -76,6 +78,18 @@ class RunLog:
         if not self._has_warned_of_overfitting and (warning := self.losses.overfitting_warning()):
             self._has_warned_of_overfitting = True
             self.say(f"warning: {warning}")
+
+    def slow_ranks(self, slow: Sequence[SlowRank]) -> None:
+        """Notes the ranks that are slow at present, and says so whenever they change."""
+        attempt = self._attempt
+        earlier, attempt.slow_ranks = attempt.slow_ranks, list(slow)
+        if [each.rank for each in earlier] == [each.rank for each in slow]:
+            return
+        self._save_attempt()
+        if slow:
+            self.say(f"warning: {slow_ranks_warning(slow, self._model, bool(attempt.slurm_job))}")
+        else:
+            self.say("no rank is slower than the others any more")
 
     def flush(self) -> None:
         self._metrics.flush()

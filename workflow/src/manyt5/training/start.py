@@ -41,6 +41,7 @@ def setup_of(spec: TrainingSpec) -> TrainingSetup:
         way_to_start_over=spec.way_to_start_over,
         proof=SiteProof(spec.proof_file, spec.model) if spec.proof_file else None,
         host_memory_gib=spec.host_memory_gib_per_device,
+        model=spec.model,
     )
 
 

@@ -25,6 +25,8 @@ from manyt5.training.feeding import Feeder, TrainingData
 from manyt5.training.peak_memory import peak_memory_bytes
 from manyt5.training.ranks import Ranks
 from manyt5.training.run_log import RunLog
+from manyt5.training.timing.step_times import StepTimes
+from manyt5.training.timing.tracing import Tracer, steps_to_trace
 
 # Agreeing makes every host wait for the slowest, so only slow steps can each afford it.
 _SLOW_STEP_SECONDS = 5.0
@@ -47,7 +49,9 @@ class Trainer:
     log: RunLog | None
     stop_is_requested: Callable[[], bool]
     proof: SiteProof | None = None
+    ranks_work_alike: bool = False
     watch: LossWatch = field(init=False)
+    _times: StepTimes = field(init=False)
     # Each step has this rank's summed loss, its targets, and whether it was skipped as a spike.
     _unread: list[Tensor] = field(default_factory=list)
     _validation_losses: list[float] = field(default_factory=list)
@@ -60,15 +64,22 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.watch = LossWatch(uniform_loss=math.log(self.run.vocab_size))
+        self._times = StepTimes(self.ranks, self.ranks_work_alike)
 
     def train(self, resumed_step: int, after_first_step: Callable[[], None] | None = None) -> int:
         """Trains, and gives the step reached: the run's last, unless it stalled or had to stop."""
         self._recall_validations()
         step = self._agreed_at_step = resumed_step
-        stops = False
-        while step < self.run.steps and not stops and not self.has_stalled:
+        traced = self.settings.profile_steps if self.ranks.is_first else None
+        folder, steps = self.checkpoints.folders.train_folder, self.run.steps
+        tracer = Tracer(folder, steps_to_trace(traced, step, steps), self.ranks.device)
+        is_over = step >= steps or self.has_stalled
+        while not is_over:
             step += 1
-            stops = self.take_step(step)
+            with tracer.around(step):
+                is_over = self.take_step(step) or step == steps or self.has_stalled
+            if (trace := tracer.write_if_due(step, is_over)) and self.log:
+                self.log.say(f"wrote the profiler's trace to {trace}")
             if after_first_step and step == resumed_step + 1:
                 after_first_step()
         self.checkpoints.finish_saving()
@@ -86,6 +97,7 @@ class Trainer:
         replica = self.ranks.rank // self.engine.layout.tensor_parallel
         self.ranks.seed(key_of("dropout", self.seed, step, replica))
         sums = self.engine.step(self.feeder.micro_batches(step), self.data.targets_in(step), rate)
+        self._times.count_step()
         was_spike = self.engine.was_spike
         self._unread.append(
             torch.cat([sums, sums.new_zeros(1) if was_spike is None else was_spike[None]])
@@ -105,7 +117,8 @@ class Trainer:
         if not self._unread:
             self._stop_if_diverged(step, validation_loss)
         if saves:
-            self._save(step, validation_loss)
+            with self._times.pause("saving"):
+                self._save(step, validation_loss)
         return stops
 
     @property
@@ -187,9 +200,8 @@ class Trainer:
             )
 
     def _log(self, step: int, loss: float, rate: float) -> None:
-        waited, peak_bytes = self.ranks.largest(
-            self.feeder.seconds_waited, peak_memory_bytes(self.ranks.device)
-        )
+        (peak_bytes,) = self.ranks.largest(peak_memory_bytes(self.ranks.device))
+        seconds = self._times.take(self.engine.take_seconds(), self.feeder.seconds_waited)
         self.feeder.seconds_waited = 0.0
         if self.log:
             values = {
@@ -198,13 +210,15 @@ class Trainer:
                 "gradient_norm": self.engine.gradient_norm
                 if self.engine.update_was_applied
                 else None,
-                "data_wait_seconds": waited,
+                **seconds,
                 "peak_memory_gib": peak_bytes / GIB,
             }
             self.log.step(step, values)
+            self.log.slow_ranks(self._times.slow_ranks)
 
     def _validate(self, step: int) -> float | None:
-        scores = self.data.validate(self.engine)
+        with self._times.pause("validation"):
+            scores = self.data.validate(self.engine)
         if scores and self.log:
             self.log.validation(step, scores)
         if not math.isfinite(loss := scores.get("validation_loss", math.nan)):

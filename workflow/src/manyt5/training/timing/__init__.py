@@ -1,0 +1,1 @@
+"""This package finds out where a step's time goes, and which rank holds the others back."""
