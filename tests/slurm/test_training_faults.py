@@ -3,6 +3,8 @@
 import json
 import shutil
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +41,18 @@ def assert_undisturbed(cluster, campaign, expected, starts):
 
 def status(campaign):
     return json.loads(campaign.manyt5("status", "--json"))["models"][0]
+
+
+def test_out_of_gpu_memory_requeues_with_a_smaller_micro_batch_and_no_retry(cluster, campaign):
+    runs.prepare(cluster.host(campaign, retries_without_progress=0), nodes=2, steps=2)
+    worker = Path(__file__).parents[1] / "training/out_of_memory_cases.py"
+    python = campaign.folder / "python"
+    variables = "FULL_RANKS=1 ROWS_THAT_FIT=2"
+    python.write_text(f'#!/bin/sh\nshift\n{variables} exec "{sys.executable}" "{worker}" "$@"\n')
+    python.chmod(0o755)
+    campaign.configure(site={"python": str(python)}).run(TARGET)
+    assert "2 x 2 sequences x 2 micro-steps" in campaign.log("train", MODEL)
+    assert (len(cluster.jobs(campaign)), runs.starts(campaign)) == (1, 2)
 
 
 def test_the_next_controller_attaches(cluster, campaign, expected):

@@ -15,6 +15,7 @@ class Contract:
     identity: str
     # The job changes this file whenever it has saved work.
     progress_file: Path
+    # An attempt that creates the file named by $JOB_RETRY_FILE also counts as progress.
     retries_without_progress: int
     # True if the work is done, in which case it has put the declared outputs back.
     restore_outputs: Callable[[], bool]

@@ -19,6 +19,8 @@ OUT_OF_MEMORY = 137
 # The job's own, when its retries are used up.
 EXHAUSTED = 79
 STOP_FILE = "stop"
+# A task creates this file if the next attempt will do otherwise, so that this one was not in vain.
+_RETRY_FILE = "retry"
 SETTINGS_FILE = "job.json"
 _ATTEMPTS = "attempts.json"
 
@@ -74,6 +76,7 @@ class Job:
         state = {"progress": self._progress(), "fruitless_attempts": fruitless}
         # A controller may rewrite the line at any time, but an attempt's tasks must share one.
         write_whole(self.folder / _ATTEMPTS, state | {"shell_line": self.settings["shell_line"]})
+        (self.folder / _RETRY_FILE).unlink(missing_ok=True)
         return 0
 
     def run_task(self) -> int:
@@ -91,6 +94,7 @@ class Job:
             signal.signal(number, lambda *_: None)  # submitit's handlers would log in every task.
         environment = os.environ | {
             "JOB_STOP_FILE": str(stop_file),
+            "JOB_RETRY_FILE": str(self.folder / _RETRY_FILE),
             "JOB_PROOF_FILE": self.settings["proof_file"],
             "RANK": os.environ["SLURM_PROCID"],
             "LOCAL_RANK": os.environ["SLURM_LOCALID"],
@@ -133,6 +137,8 @@ class Job:
 
     def _fruitless_attempts(self) -> int:
         """Gives how many attempts in a row, up to the last one begun, have saved nothing."""
+        if (self.folder / _RETRY_FILE).exists():
+            return 0
         try:
             state = json.loads((self.folder / _ATTEMPTS).read_bytes())
         except FileNotFoundError:

@@ -40,16 +40,14 @@ def resolve_layout(
     nodes, on_cpu = node_count(settings, hardware), hardware.accelerator == "cpu"
     devices, parts = nodes * hardware.devices_per_node, settings.tensor_parallel
     share = device_share(sequences_per_step(settings), nodes, hardware.devices_per_node // parts)
-    is_muon = settings.optimiser == "muon"
-    stages = [1] if parts > 1 else [1, 2] if is_muon or settings.compile else [1, 2, 3]
     layout = choose_layout(
         work,
         devices=devices,
         device_share=share,
         device_memory_bytes=hardware.device_memory_gib * GIB,
         sequences_per_device=settings.sequences_per_device,
-        zero_stages=[settings.zero_stage] if settings.zero_stage else stages,
-        offload=bool(settings.offload) if on_cpu or is_muon else settings.offload,
+        zero_stages=_zero_stages(settings),
+        offload=_offload(settings, hardware),
         activation_checkpointing=settings.activation_checkpointing,
         tensor_parallel=parts,
     )
@@ -65,6 +63,41 @@ def resolve_layout(
             micro = max(micro, layout.sequences_per_device)
         layout = replace(layout, sequences_per_device=micro, accumulation_steps=share // micro)
     return layout
+
+
+def _zero_stages(settings: TrainingSettings) -> list[int]:
+    """Gives the ZeRO stages that the settings leave open, the cheapest first."""
+    if settings.zero_stage or settings.tensor_parallel > 1:
+        return [settings.zero_stage or 1]
+    return [1, 2] if settings.optimiser == "muon" or settings.compile else [1, 2, 3]
+
+
+def _offload(settings: TrainingSettings, hardware: Hardware) -> bool | None:
+    """Tells whether to offload, or gives None if that is open."""
+    is_of_no_use = hardware.accelerator == "cpu" or settings.optimiser == "muon"
+    return bool(settings.offload) if is_of_no_use else settings.offload
+
+
+def smaller_layout(settings: TrainingSettings, hardware: Hardware, failed: Layout) -> Layout | None:
+    """Gives the layout to try after one has run out of memory, or None if the settings allow none.
+
+    The remedies come in the order of their cost, and each one stays as the next is added.
+    """
+    if settings.sequences_per_device:
+        return None
+    share = failed.device_share
+    if rows := max((n for n in divisors(share) if n < failed.sequences_per_device), default=0):
+        return replace(failed, sequences_per_device=rows, accumulation_steps=share // rows)
+    # A lone device has no other to share its state with.
+    stages = _zero_stages(settings) if failed.replicas > 1 else []
+    if stage := next((stage for stage in stages if stage > failed.zero_stage), None):
+        layout = replace(failed, zero_stage=stage)
+        return replace(layout, compile=layout.compile and layout.can_compile)
+    if settings.activation_checkpointing is None and not failed.activation_checkpointing:
+        return replace(failed, activation_checkpointing=True)
+    if _offload(settings, hardware) is None and not failed.offload:
+        return replace(failed, offload=True)
+    return None
 
 
 def refuse_wrong_combinations(settings: TrainingSettings, hardware: Hardware) -> None:

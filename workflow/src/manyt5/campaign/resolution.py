@@ -107,6 +107,7 @@ def kept_layout(
     """Gives the recorded layout if it still holds, and None if a new one must be chosen.
 
     A started run keeps its layout until the user asks for another, and a finished one always does.
+    One that ran out of memory has the smaller layout in its state, and keeps that in the same way.
     """
     is_kept = is_finished or state.layout_request == layout_request(settings, hardware)
     return state.layout if is_kept else None

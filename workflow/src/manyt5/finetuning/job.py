@@ -8,9 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic_core import to_jsonable_python
 
 from manyt5.campaign.finetunes import stock_workload
+from manyt5.files.errors import UserError
 from manyt5.files.storage import write_json
 from manyt5.finetuning.answer_files import write_answers
 from manyt5.finetuning.best_model import BestModel
@@ -87,7 +89,14 @@ def finetune(
     step = trained.best_step = trained.best_step or trained.steps
     encoder = encoder_of(state.base_folder, settings, state)
     read_best = partial(read_weights, CheckpointFolders(spec.folder), step)
-    scored = score(examples, BestModel(state, builder, encoder, read_best))
+    try:
+        scored = score(examples, BestModel(state, builder, encoder, read_best))
+    except torch.OutOfMemoryError:
+        # A smaller layout for the training would change nothing here.
+        raise UserError(
+            f"rank {ranks.rank} ran out of GPU memory as the trained model answered its examples; "
+            "run again, with fewer beams if there are several. The training is kept"
+        ) from None
     if scored.is_test_split:
         warnings += loss_warnings("test", encoder.counts)
     manifest = FinetuneManifest(

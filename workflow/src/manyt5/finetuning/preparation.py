@@ -22,6 +22,7 @@ from manyt5.finetuning.tuned_tokenizer import special_tokens_in, still_special, 
 from manyt5.recipe.batching import divisors
 from manyt5.recipe.layout import Layout
 from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.layout_notes import clear_layout_note, with_noted_layout
 from manyt5.results.records import Record
 from manyt5.results.trainings import FinetuneRecord, FinetuneState, Run, TokenizedExamples
 from manyt5.settings.finetuning import TuningSettings
@@ -66,7 +67,8 @@ def prepare(spec: TuningSpec, read_pairs: ReadPairs) -> tuple[FinetuneState, Pre
     settings, hardware = spec.settings, spec.hardware
     if not CheckpointFolders(spec.folder).steps():
         refuse_changed_weights(spec.base_folder)
-    state = record.state if isinstance(record, FinetuneRecord) else None
+    recorded = record.state if isinstance(record, FinetuneRecord) else None
+    state = with_noted_layout(recorded, spec.folder) if recorded else None
     found: TokenizedExamples | None = state
     if found is None or not (folder / _REFERENCES).exists():
         tokenized = _tokenize(folder, spec, read_pairs, found)
@@ -85,8 +87,8 @@ def prepare(spec: TuningSpec, read_pairs: ReadPairs) -> tuple[FinetuneState, Pre
     _refuse_too_long_examples(examples, spec.base_folder)
 
     resolved = resolve_finetuning(settings, hardware, spec.tasks, found)
-    if state and kept_layout(settings, hardware, state):
-        layout, padding = state.layout, state.padding_share
+    if recorded and kept_layout(settings, hardware, recorded) == resolved.layout:
+        layout, padding = recorded.layout, recorded.padding_share
     else:
         order, widths = (
             examples.order(spec.tasks, resolved.run, spec.seed),
@@ -105,6 +107,7 @@ def prepare(spec: TuningSpec, read_pairs: ReadPairs) -> tuple[FinetuneState, Pre
     first_choices = {"built_in_defaults": spec.built_in_defaults}
     state = FinetuneState.model_validate(first_choices | dict(found) | choices)
     Record(identity=spec.identity, state=state).reopen(spec.folder)
+    clear_layout_note(spec.folder)
     return state, examples
 
 

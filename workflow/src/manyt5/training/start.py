@@ -11,6 +11,7 @@ from manyt5.files.errors import UserError
 from manyt5.files.storage import write_atomically
 from manyt5.files.values import AUTO
 from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.layout_notes import clear_layout_note, with_noted_layout
 from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.pilots import read_pilot
 from manyt5.results.records import Record, fingerprint, finished_manifest
@@ -71,7 +72,9 @@ def start_pretraining(spec: TrainSpec) -> PretrainingStart:
         raise UserError(f"no language of {spec.model} has two documents; give it more text")
 
     tokens = {code: manifest.tokens_in_text for code, (_, manifest) in stores.items()}
-    state = record.state if isinstance(record, PretrainingRecord) else None
+    state = None
+    if isinstance(record, PretrainingRecord):
+        state = with_noted_layout(record.state, spec.folder)
     resolved = resolve_pretraining(
         settings,
         spec.hardware,
@@ -104,6 +107,7 @@ def start_pretraining(spec: TrainSpec) -> PretrainingStart:
     for language, text in spec.identity["text"].items():
         kept_held_out(results, spec.model, language, fingerprint(text))
     Record(identity=spec.identity, state=state.model_copy(update=choices)).reopen(spec.folder)
+    clear_layout_note(spec.folder)
     return PretrainingStart(
         resolved.run, resolved.layout, resolved.work, stores, tokenizer, state.scales
     )

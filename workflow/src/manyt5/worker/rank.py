@@ -11,7 +11,9 @@ from manyt5.files.errors import UserError
 from manyt5.results.failures import CANCELLED_CAUSE
 from manyt5.results.paths import CANCELLED
 from manyt5.stages.spec import RankSpec
+from manyt5.stages.training_stage import TrainingSpec
 from manyt5.worker.exits import CRASHED, STOPPED
+from manyt5.worker.out_of_memory import end_out_of_memory, out_of_memory_behind
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 STACK_SIGNAL = signal.SIGUSR1
@@ -47,7 +49,13 @@ def run_rank(spec: RankSpec, heartbeat_pipe: int, job_folder: Path) -> int:
 
     ranks = join_ranks(spec.hardware.accelerator, spec.hardware.cores_per_device)
     context = RankContext(spec.title, ranks, stop_is_requested, heartbeat, started_at)
-    if spec.load_work()(spec, context):
+    try:
+        is_finished = spec.load_work()(spec, context)
+    except RuntimeError as error:
+        if isinstance(spec, TrainingSpec) and (cause := out_of_memory_behind(error)):
+            return end_out_of_memory(spec, ranks.rank, cause)
+        raise
+    if is_finished:
         return 0
     if (job_folder / CANCELLED).exists():
         raise UserError(CANCELLED_CAUSE)

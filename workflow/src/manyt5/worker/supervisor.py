@@ -19,6 +19,7 @@ from manyt5.results.paths import CANCELLED, PROGRESS
 from manyt5.stages.spec import RankSpec
 from manyt5.worker.exits import CRASHED, GAVE_UP, STOPPED, fail
 from manyt5.worker.locks import local_gpus, stage_lock
+from manyt5.worker.out_of_memory import RETRY_FILE_VARIABLE
 from manyt5.worker.rank import STOP_SIGNALS
 from manyt5.worker.watchdog import HangError, RankProcess, watch
 
@@ -53,8 +54,9 @@ class Supervisor:
         while True:
             progress = read_json(spec.folder / PROGRESS)
             with tempfile.TemporaryDirectory(prefix="manyt5-") as folder:
-                code = self.run(_local_environments(spec, Path(folder) / "rendezvous"))
-            made_progress = read_json(spec.folder / PROGRESS) != progress
+                retry_file = Path(folder) / "retry"
+                code = self.run(_local_environments(spec, Path(folder) / "rendezvous", retry_file))
+                made_progress = retry_file.exists() or read_json(spec.folder / PROGRESS) != progress
             fruitless_attempts = 0 if made_progress else fruitless_attempts + 1
             if code in (0, GAVE_UP, STOPPED) or self.was_told_to_stop:
                 return code
@@ -86,7 +88,7 @@ class Supervisor:
             rank.process.send_signal(signal.SIGUSR2)
 
 
-def _local_environments(spec: RankSpec, rendezvous: Path) -> list[dict[str, str]]:
+def _local_environments(spec: RankSpec, rendezvous: Path, retry_file: Path) -> list[dict[str, str]]:
     """Gives the environment of each rank on this machine.
 
     Ranks meet through a file, so that no port has to be found or opened.
@@ -98,5 +100,6 @@ def _local_environments(spec: RankSpec, rendezvous: Path) -> list[dict[str, str]
         "WORLD_SIZE": str(ranks),
         "LOCAL_WORLD_SIZE": str(ranks),
         "MANYT5_RENDEZVOUS": f"file://{rendezvous}",
+        RETRY_FILE_VARIABLE: str(retry_file),
     }
     return [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)]

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from manyt5.files.progress import say
+from manyt5.worker.exits import GAVE_UP
 from manyt5.worker.rank import STACK_SIGNAL
 
 _POLL_SECONDS = 0.2
@@ -61,9 +62,13 @@ def watch(
                     f"a rank hung: it {phase} for {timeout:g} s; the log has the stack traces"
                 )
         time.sleep(_POLL_SECONDS / 4)
-    # A rank that was killed takes the others down, and not the other way round.
+    # A rank that was killed or gave up takes the others down, and not the other way round.
     failed = [rank for rank in ranks if rank.process.returncode]
-    return min(failed, key=lambda rank: rank.process.returncode >= 0, default=None)
+    return min(
+        failed,
+        key=lambda rank: (rank.process.returncode >= 0, rank.process.returncode != GAVE_UP),
+        default=None,
+    )
 
 
 def _write_stack_traces(ranks: Sequence[RankProcess]) -> None:
