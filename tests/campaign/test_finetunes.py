@@ -180,4 +180,5 @@ def test_a_dry_run_needs_no_task_or_evaluation_files_and_a_real_run_names_them(c
 
 def test_a_fine_tune_of_a_campaign_model_waits_for_its_export(campaign):
     with_finetune(campaign, base="nno").languages("nno")
-    assert campaign.pending()[-3:] == ["export nno", "finetune tuned", "export tuned"]
+    last = ["export nno", "tokenize_examples tuned", "finetune tuned", "export tuned"]
+    assert campaign.pending()[-4:] == last

@@ -18,7 +18,9 @@ def export_of(campaign, kind=transformers.AutoModelForSeq2SeqLM):
 
 
 def tune(campaign):
-    output = campaign.run_stages().start_worker("finetune", "tuned").finish()
+    campaign.run_stages("fetch", "tokenize_examples")
+    output = campaign.start_worker("finetune", "tuned").finish()
+    assert "tokenizing in this job" not in output
     campaign.run_stages("export", "evaluate")
     return output
 

@@ -192,7 +192,8 @@ def test_a_language_in_two_scripts_gets_the_files_that_are_in_its_own():
 
 
 def test_a_campaign_of_fine_tunes_needs_no_rows(campaign):
-    assert open_case(campaign, 12).pending()[1:] == ["finetune translation", "export translation"]
+    rules = ("tokenize_examples", "finetune", "export")
+    assert open_case(campaign, 12).pending()[1:] == [f"{rule} translation" for rule in rules]
     with pytest.raises(UserError, match="nothing to do"):
         campaign.configure(top={"finetunes": {}}).load()
 

@@ -88,6 +88,8 @@ def test_a_rule_makes_the_examples_of_a_fine_tune(half_done):
             shell: "cat {input} {input} > {output}"
     """).run("results/models/made/train")
     assert half_done.manifest("models/made/train")["steps"] == 6
+    assert "6 train and 0 validation examples" in half_done.log("tokenize_examples", "made")
+    assert "tokenizing in this job" not in half_done.log("finetune", "made")
     assert "Nothing to be done" in half_done.run("results/models/made/train")
 
 

@@ -10,9 +10,10 @@ from manyt5.export.converted import Converted, write_documents
 from manyt5.export.model_card import finetuned_card
 from manyt5.export.verification import stock_logits, verify_ids
 from manyt5.finetuning.generation import generation_ids
-from manyt5.finetuning.preparation import EXAMPLES, encoder_of
+from manyt5.finetuning.preparation import EXAMPLES
 from manyt5.finetuning.probes import make_probes, read_probes
 from manyt5.finetuning.stock_model import load_stock, set_weights
+from manyt5.finetuning.tokenizing import encoder_of
 from manyt5.finetuning.tuned_tokenizer import write_tokenizer
 from manyt5.results.trainings import FinetuneRecord
 from manyt5.settings.finetuning import TuningSettings

@@ -108,6 +108,10 @@ def _escaped(text: str) -> str:
 def _matches(tokens: Sequence[str], text: str, first: int) -> list[tuple[int, int]]:
     wanted, places = _folded(text), []
     for start in range(first, len(tokens)):
+        head = _folded(tokens[start])[:1]
+        # Only a combining mark could still change places with one of the next token.
+        if head and not wanted.startswith(head) and not unicodedata.combining(head):
+            continue
         for stop in range(start + 1, len(tokens) + 1):
             candidate = _folded(joined(tokens[start:stop]))
             if candidate == wanted:

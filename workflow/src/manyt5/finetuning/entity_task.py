@@ -1,7 +1,6 @@
 """The ner stage's work trains on tagged sentences, and scores the entities of the test split."""
 
-from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from manyt5.files.errors import UserError
@@ -32,9 +31,15 @@ def sentences_in(files: list[Path], is_lower_cased: bool = False) -> list[Senten
     ]
 
 
-def _pairs(task: Task, files: list[Path], is_causal: bool) -> Iterator[Pair]:
-    sentences = sentences_in(files, task.is_lower_cased)
-    return ((joined(each.tokens), answer_of(each)) for each in sentences)
+def _pairs(task: Task, files: list[Path], is_causal: bool) -> list[Pair]:
+    return _pairs_in(tuple(files), task.is_lower_cased)
+
+
+@lru_cache(maxsize=2)
+def _pairs_in(files: tuple[Path, ...], is_lower_cased: bool) -> list[Pair]:
+    """Tokenizing passes over each of the two splits several times, while a device is held."""
+    sentences = sentences_in(list(files), is_lower_cased)
+    return [(joined(each.tokens), answer_of(each)) for each in sentences]
 
 
 def _score(spec: NerSpec, sentences: list[Sentence], model: BestModel) -> ScoredAnswers:

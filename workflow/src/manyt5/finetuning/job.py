@@ -18,14 +18,9 @@ from manyt5.finetuning.answer_files import write_answers
 from manyt5.finetuning.best_model import BestModel
 from manyt5.finetuning.encoding import loss_warnings
 from manyt5.finetuning.finetuning_data import FinetuningData
-from manyt5.finetuning.preparation import (
-    MOST_PADDING,
-    PreparedExamples,
-    ReadPairs,
-    encoder_of,
-    prepare,
-)
+from manyt5.finetuning.preparation import MOST_PADDING, PreparedExamples, prepare
 from manyt5.finetuning.stock_model import StockModel, load_stock
+from manyt5.finetuning.tokenizing import ReadPairs, encoder_of
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.history import Losses, stream_metrics
 from manyt5.results.items import Items

@@ -11,7 +11,7 @@ from manyt5.sources.tasks import Pair
 
 # The keys are the tokenizer's arguments, `text` and `text_target`. Each maps texts to their ids.
 Probes = dict[str, dict[str, Ids]]
-_FILE = "probes.json"
+PROBES = "probes.json"
 _MOST_SPECIAL_TOKENS, _MOST_CHARACTERS = 8, 1_000
 
 
@@ -28,9 +28,9 @@ def make_probes(encoder: PairEncoder, pairs: Sequence[Pair], found: Sequence[str
 
 
 def write_probes(examples_folder: Path, probes: Probes) -> None:
-    write_json(examples_folder / _FILE, {"probes": probes})
+    write_json(examples_folder / PROBES, {"probes": probes})
 
 
 def read_probes(examples_folder: Path) -> Probes | None:
-    probes: Probes | None = (read_json(examples_folder / _FILE) or {}).get("probes")
+    probes: Probes | None = (read_json(examples_folder / PROBES) or {}).get("probes")
     return probes

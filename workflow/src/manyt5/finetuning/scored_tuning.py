@@ -7,7 +7,7 @@ from pathlib import Path
 
 from manyt5.finetuning.best_model import BestModel
 from manyt5.finetuning.job import ScoredAnswers, finetune
-from manyt5.finetuning.preparation import ReadPairs
+from manyt5.finetuning.tokenizing import ReadPairs
 from manyt5.results.paths import CHECKPOINTS, LOCK, RECORD
 from manyt5.results.records import Identity, Record
 from manyt5.stages.scoring.tuning import ScoredTuningSpec

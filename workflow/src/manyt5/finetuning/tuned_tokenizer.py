@@ -18,9 +18,8 @@ from manyt5.files.errors import UserError
 from manyt5.finetuning.stock_model import load_config, load_tokenizer
 from manyt5.recipe.hf_config import GENERIC_TOKENIZER, T5_TOKENIZER_REFUSAL
 from manyt5.settings.finetuning import TuningSettings
+from manyt5.sources.pretrained import TOKENIZER_FILES
 
-# These are copied, since a tokenizer that transformers 5 has saved may not load in transformers 4.
-_FILES = ["tokenizer*", "*.model", "*.spm", "*vocab*", "merges.txt", "*tokens*.json", "*.jinja"]
 _FLAGS = ("content", "special", "normalized", "single_word", "lstrip", "rstrip")
 
 
@@ -38,7 +37,8 @@ def write_tokenizer(
     `found` has the special tokens that the examples hold.
     """
     tokenizer, model = load_tokenizer(base), load_config(base)
-    for path in (path for pattern in _FILES for path in base.glob(pattern) if path.is_file()):
+    # These are copied, since a tokenizer that transformers 5 has saved may not load in version 4.
+    for path in (path for each in TOKENIZER_FILES for path in base.glob(each) if path.is_file()):
         shutil.copyfile(path, folder / path.name)
     config_file = folder / "tokenizer_config.json"
     config: dict[str, Any] = json.loads(config_file.read_bytes()) if config_file.exists() else {}

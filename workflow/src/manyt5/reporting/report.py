@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from itertools import chain
 from pathlib import Path
 
 import jinja2
@@ -64,7 +65,7 @@ def write_report(graph: Graph, activity: Activity) -> Path:
                 "tokenizer": graph.models[name].tokenizer.manifest
                 if name in graph.models
                 else None,
-                "warnings": [*entry["warnings"], *(note for each in notes for note in each)],
+                "warnings": [*entry["warnings"], *dict.fromkeys(chain(*notes))],
             }
         )
     scores = [

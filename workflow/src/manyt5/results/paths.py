@@ -10,6 +10,7 @@ WEIGHTS = "model.safetensors"
 TRACES = "traces"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
+TOKENIZED_EXAMPLES = "tokenized_examples"
 # This file changes whenever a job has saved work that a restart can build on.
 COMPILE_CACHE = "compile-cache.zip"
 MATRIX_KERNELS = "matrix-kernels.csv"

@@ -12,6 +12,15 @@ from manyt5.files.errors import UserError
 
 # Many repositories hold their weights in several formats; the first that is there is taken.
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+TOKENIZER_FILES = (
+    "tokenizer*",
+    "*.model",
+    "*.spm",
+    "*vocab*",
+    "merges.txt",
+    "*tokens*.json",
+    "*.jinja",
+)
 _VOCABULARY_FILES = ("tokenizer.json", "*.model", "*.spm", "vocab*")
 _BYTES_CHECKED = 2**20
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", re.ASCII)

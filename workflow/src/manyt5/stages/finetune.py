@@ -14,6 +14,7 @@ from manyt5.forecast.finetuning import ExampleCounts, count_pairs
 from manyt5.results.trainings import FinetuneRecord, TrainingRecord
 from manyt5.sources.pretrained import Pretrained
 from manyt5.stages.fetch import outside_model
+from manyt5.stages.tokenize_examples import ExamplesStage
 from manyt5.stages.tuning_stage import TuningSpec, TuningStage, tuning_fields
 
 if TYPE_CHECKING:
@@ -48,14 +49,18 @@ class FinetuneStage(TuningStage[FinetuneSpec]):
             self.base = graph.source_of(finetune.base)
         else:
             self.base = outside_model(graph, finetune.base, campaign.started.get(name))
+        examples = graph.get(ExamplesStage, name, base=self.base)
+        # A started fine-tune has its own copy of the examples.
+        is_new = name not in campaign.started
         spec = FinetuneSpec(
             **tuning_fields(
                 campaign, finetune, self.base, campaign.started.get(name), campaign.config.seed
             ),
             model=name,
+            examples_fingerprint=examples.spec.fingerprint if is_new else None,
             built_in_defaults=campaign.built_in_defaults(name),
         )
-        super().__init__(graph, spec, self.base.stages)
+        super().__init__(graph, spec, [*self.base.stages, *([examples] if is_new else [])])
 
     @classmethod
     def names(cls, campaign: Campaign) -> Iterable[str]:

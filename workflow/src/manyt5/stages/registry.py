@@ -23,6 +23,7 @@ from manyt5.stages.shard import ShardStage
 from manyt5.stages.spec import Spec
 from manyt5.stages.stage import AnyStage
 from manyt5.stages.tokenize import TokenizeStage
+from manyt5.stages.tokenize_examples import ExamplesStage
 from manyt5.stages.tokenizer import TokenizerStage
 from manyt5.stages.train import TrainStage
 
@@ -34,6 +35,7 @@ STAGES: list[type[AnyStage]] = [
     TokenizeStage,
     AdoptStage,
     TrainStage,
+    ExamplesStage,
     FinetuneStage,
     ExportStage,
     ExportStepStage,

@@ -46,6 +46,8 @@ class TuningSpec(TrainingSpec):
     base_name: str
     base_folder: Path
     tasks: dict[str, Task]
+    # This is set if the tokenize_examples stage does that work, and not the job's first rank.
+    examples_fingerprint: str | None = None
 
 
 _Spec = TypeVar("_Spec", bound=TuningSpec, covariant=True)

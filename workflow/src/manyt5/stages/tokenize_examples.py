@@ -1,0 +1,130 @@
+"""The tokenize_examples stage tokenizes a fine-tune's examples before any GPU is asked for.
+
+Its result fixes nothing. The fine-tune takes a copy at its first start, and needs it no more.
+"""
+
+from __future__ import annotations
+
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from manyt5.campaign.hardware import GIB
+from manyt5.campaign.identity_values import identity_values
+from manyt5.forecast.resources import Needs
+from manyt5.results.paths import RECORD, TOKENIZED_EXAMPLES
+from manyt5.results.records import Manifest, Record, fingerprint
+from manyt5.results.trainings import TokenizedExamples, TrainingRecord
+from manyt5.settings.finetuning import TuningSettings
+from manyt5.sources.pretrained import TOKENIZER_FILES
+from manyt5.sources.tasks import Task
+from manyt5.stages.spec import CpuSpec
+from manyt5.stages.stage import ModelSource, Stage
+
+if TYPE_CHECKING:
+    from manyt5.stages.graph import Graph
+
+_ENCODING_SETTINGS = {
+    *("input_length", "target_length", "special_tokens", "add_tokens"),
+    *("source_language", "target_language"),
+}
+_BYTES_PER_SECOND = 5e5
+_PARQUET_COMPRESSION = 4
+
+
+class ExamplesManifest(Manifest):
+    found: TokenizedExamples
+    sources_checksum: str
+
+
+class ExamplesSpec(CpuSpec):
+    folder_pattern = f"models/{{model}}/{TOKENIZED_EXAMPLES}"
+    manifest_type = ExamplesManifest
+    work = "manyt5.finetuning.tokenizing:tokenize_ahead"
+
+    rule: Literal["tokenize_examples"] = "tokenize_examples"
+    model: str
+    settings: TuningSettings
+    base_name: str
+    base_folder: Path
+    tasks: dict[str, Task]
+
+    @property
+    def task_files(self) -> list[Path]:
+        return [path for task in self.tasks.values() for path in [*task.train, *task.validation]]
+
+    def sources_checksum(self) -> str:
+        """Gives a checksum of the task files, and of the base's config and tokenizer."""
+        patterns = ["config.json", *TOKENIZER_FILES]
+        of_base = sorted({path for each in patterns for path in self.base_folder.glob(each)})
+        return fingerprint({"files": list(map(_checksum, [*self.task_files, *of_base]))})
+
+    def is_met_by(self, manifest: ExamplesManifest) -> bool:
+        """Until the fine-tune starts, even an edit that keeps a file's size has to reach it."""
+        has_started = (self.results.train(self.model) / RECORD).exists()
+        return has_started or manifest.sources_checksum == self.sources_checksum()
+
+    def would_disturb(self, earlier: Record, model: str, training: TrainingRecord) -> bool:
+        return False
+
+
+def _checksum(path: Path) -> int | None:
+    if not path.is_file():
+        return None
+    status = path.stat()
+    return _checksum_of_version(path.absolute(), status.st_size, status.st_ctime_ns)
+
+
+@cache
+def _checksum_of_version(path: Path, size: int, changed_at: int) -> int:
+    """Many fine-tunes may share a file, which is then read once."""
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+class ExamplesStage(Stage[ExamplesSpec, ExamplesManifest]):
+    """Tokenize a fine-tune's examples with its base's tokenizer."""
+
+    spec_type = ExamplesSpec
+
+    def __init__(self, graph: Graph, name: str, base: ModelSource) -> None:
+        finetune = graph.campaign.finetunes[name]
+        # Files count by their content, in `is_met_by`, since the base's may not exist yet.
+        tasks = [
+            [key, identity_values(task, without={"train", "validation", "test", "weight"})]
+            + [[path.name for path in files] for files in (task.train, task.validation)]
+            for key, task in finetune.tasks.items()
+        ]
+        encoding = identity_values(finetune.settings, only=_ENCODING_SETTINGS)
+        spec = ExamplesSpec(
+            results_root=graph.campaign.results.root,
+            identity={**encoding, **base.identity, "tasks": tasks},
+            model=name,
+            settings=finetune.settings,
+            base_name=finetune.base,
+            base_folder=base.folder,
+            tasks=finetune.tasks,
+        )
+        super().__init__(graph, spec, base.stages)
+
+    @property
+    def input_files(self) -> list[str]:
+        has_started = self.spec.model in self.campaign.started
+        return [] if has_started else list(map(str, self.spec.task_files))
+
+    def needs(self) -> Needs:
+        """A split's ids are in memory twice, with four bytes for each of at most a token a byte."""
+        text_bytes = sum(
+            path.stat().st_size * (_PARQUET_COMPRESSION if path.suffix == ".parquet" else 1)
+            for path in self.spec.task_files
+            if path.is_file()
+        )
+        return Needs(
+            memory_gib=2 + 8 * text_bytes / GIB,
+            core_seconds=30 + text_bytes / _BYTES_PER_SECOND,
+            disk_bytes=2 * text_bytes,
+        )
