@@ -43,11 +43,11 @@ def random_rows(*lengths):
 
 
 @pytest.mark.parametrize("z_loss", [0.0, 0.01])
-@pytest.mark.parametrize("activation_checkpointing", [False, True])
+@pytest.mark.parametrize(("activation_checkpointing", "chunk_rows"), [(False, 100), (True, 420)])
 def test_logits_losses_and_gradients_equal_transformers(
-    z_loss, activation_checkpointing, monkeypatch
+    z_loss, activation_checkpointing, chunk_rows, monkeypatch
 ):
-    monkeypatch.setattr(loss, "loss_chunk_rows", lambda _: 100)
+    monkeypatch.setattr(loss, "loss_chunk_rows", lambda *_: chunk_rows)
     ours = new_model(SHAPE, VOCAB_SIZE, random_weights(SHAPE, 1), z_loss, activation_checkpointing)
     with torch.no_grad():
         for name, parameter in ours.named_parameters():

@@ -1,12 +1,11 @@
 """These are the parts of a T5 block, under Hugging Face's names, so weights need no renaming."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, POSITION_MAX_DISTANCE, Shape
+from manyt5.model.products import WithJointProducts
+from manyt5.recipe.shapes import NORM_EPSILON, POSITION_BUCKETS, Shape
 
 
 class WithDropout(nn.Module):
@@ -29,23 +28,7 @@ class Norm(nn.Module):
         return functional.rms_norm(hidden, hidden.shape[-1:], self.weight, NORM_EPSILON)
 
 
-def position_buckets(length: int, causal: bool, device: torch.device) -> Tensor:
-    """Gives the relative position bucket of each query and key.
-
-    Near distances have a bucket each, and far ones share buckets logarithmically.
-    """
-    positions = torch.arange(length, device=device)
-    offsets = positions[None, :] - positions[:, None]
-    buckets = POSITION_BUCKETS if causal else POSITION_BUCKETS // 2
-    distances = (-offsets).clamp(min=0) if causal else offsets.abs()
-    exact = buckets // 2
-    scaled = torch.log(distances.clamp(min=1) / exact) / math.log(POSITION_MAX_DISTANCE / exact)
-    far = (exact + (scaled * (buckets - exact)).long()).clamp(max=buckets - 1)
-    by_distance = torch.where(distances < exact, distances, far)
-    return by_distance if causal else by_distance + buckets * (offsets > 0)
-
-
-class Attention(nn.Module):
+class Attention(WithJointProducts):
     def __init__(self, shape: Shape, holds_position_table: bool = False) -> None:
         super().__init__()
         self.d_kv = shape.d_kv
@@ -57,10 +40,11 @@ class Attention(nn.Module):
             self.relative_attention_bias = nn.Embedding(POSITION_BUCKETS, shape.heads)
 
     def forward(self, hidden: Tensor, source: Tensor, bias: Tensor | None) -> Tensor:
-        query, key, value = (
-            projected.unflatten(-1, (-1, self.d_kv)).transpose(1, 2)
-            for projected in (self.q(hidden), self.k(source), self.v(source))
-        )
+        if source is hidden:
+            projected = self.projections(hidden, self.q, self.k, self.v)
+        else:
+            projected = [self.q(hidden), *self.projections(source, self.k, self.v)]
+        query, key, value = (p.unflatten(-1, (-1, self.d_kv)).transpose(1, 2) for p in projected)
         # T5 folds the usual 1/sqrt(d_kv) into the query's initialisation.
         mixed = functional.scaled_dot_product_attention(query, key, value, bias, scale=1.0)
         output: Tensor = self.o(mixed.transpose(1, 2).flatten(2))
@@ -90,7 +74,7 @@ class CrossAttentionLayer(WithDropout):
         return hidden + self.dropped(update)
 
 
-class GatedGelu(WithDropout):
+class GatedGelu(WithDropout, WithJointProducts):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.wi_0 = nn.Linear(shape.d_model, shape.d_ff, bias=False)
@@ -98,8 +82,8 @@ class GatedGelu(WithDropout):
         self.wo = nn.Linear(shape.d_ff, shape.d_model, bias=False)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        gate = functional.gelu(self.wi_0(hidden), approximate="tanh")
-        output: Tensor = self.wo(self.dropped(gate * self.wi_1(hidden)))
+        gate, values = self.projections(hidden, self.wi_0, self.wi_1)
+        output: Tensor = self.wo(self.dropped(functional.gelu(gate, approximate="tanh") * values))
         return output
 
 

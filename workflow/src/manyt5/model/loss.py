@@ -1,6 +1,6 @@
-"""The output layer computes its loss a few rows at a time, so the whole logits never exist."""
+"""The output layer computes its loss in chunks of rows, and their gradients in the same pass."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,68 +10,69 @@ from manyt5.recipe.memory import loss_chunk_rows
 from manyt5.recipe.vocabulary import IGNORED
 
 
+def softmax_in_place(logits: Tensor, counts: Tensor, z_loss: float) -> tuple[Tensor, Tensor]:
+    """Replaces the logits by the gradient of their log-sum-exp and z-loss, computed in fp32.
+
+    Gives each row's log-sum-exp, and what its probabilities were multiplied by.
+    """
+    precise = logits.float()
+    largest = precise.amax(1, keepdim=True)
+    sums = precise.sub_(largest).exp_().sum(1, keepdim=True)
+    log_z = largest + sums.log()
+    factors = counts * (1 + 2 * z_loss * log_z)
+    logits.copy_(precise.mul_(factors / sums))
+    return log_z, factors
+
+
 class _Chunk(NamedTuple):
     rows: slice
-    # These are exp(logit - the row's largest), in fp32, and each row's sum of them.
-    exponentials: Tensor
-    sums: Tensor
-    log_z: Tensor
     losses: Tensor
-
-
-def _chunks(hidden: Tensor, weight: Tensor, targets: Tensor) -> Iterator[_Chunk]:
-    """Yields the softmax terms and losses of a few rows at a time.
-
-    Every chunk's logits are written into the same buffer.
-    """
-    chunk_rows = loss_chunk_rows(len(weight))
-    buffer = hidden.new_empty(min(chunk_rows, len(hidden)), len(weight))
-    for start in range(0, len(hidden), chunk_rows):
-        rows = slice(start, start + chunk_rows)
-        logits = torch.mm(hidden[rows], weight.T, out=buffer[: len(hidden) - start]).float()
-        target_logits = logits.gather(1, targets[rows, None].clamp(min=0))
-        largest = logits.amax(1, keepdim=True)
-        sums = logits.sub_(largest).exp_().sum(1, keepdim=True)
-        log_z = largest + sums.log()
-        losses = (log_z - target_logits).squeeze(1) * (targets[rows] != IGNORED)
-        yield _Chunk(rows, logits, sums, log_z, losses)
-        del logits
+    penalty: Tensor
+    logit_gradient: Tensor
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """This loss finds the gradients while a chunk's logits exist, so nothing is computed twice."""
+    """This loss finds the gradients while a chunk's logits exist, so nothing is computed twice.
+
+    The weight's gradient is summed over the chunks in fp32. If there is only one chunk, it needs no
+    such sum, and is left to the backward pass.
+    """
 
     @staticmethod
     def forward(
-        context: Any, hidden: Tensor, weight: Tensor, targets: Tensor, z_loss: float
+        context: Any, hidden: Tensor, weight: Tensor, chunks: Iterator[_Chunk]
     ) -> tuple[Tensor, Tensor]:
         token_losses = hidden.new_empty(len(hidden), dtype=torch.float32)
-        penalty = token_losses.new_zeros(())
-        hidden_gradient = torch.empty_like(hidden)
-        weight_gradient = torch.zeros_like(weight, dtype=torch.float32)
-        for rows, exponentials, sums, log_z, losses in _chunks(hidden, weight, targets):
-            counts = (targets[rows, None] != IGNORED).float()
+        penalties, summed = [], None
+        context.hidden_gradient, context.only_chunk = torch.empty_like(hidden), None
+        for rows, losses, penalty, logit_gradient in chunks:
             token_losses[rows] = losses
-            penalty += z_loss * (counts * log_z.square()).sum()
-            exponentials.mul_(counts * (1 + 2 * z_loss * log_z) / sums)
-            exponentials.scatter_add_(1, targets[rows, None].clamp(min=0), -counts)
-            logit_gradient = exponentials.to(hidden.dtype)
-            hidden_gradient[rows] = logit_gradient @ weight
-            if hidden.dtype == torch.float32:
-                weight_gradient.addmm_(logit_gradient.T, hidden[rows])
+            penalties.append(penalty)
+            torch.mm(logit_gradient, weight, out=context.hidden_gradient[rows])
+            if len(losses) == len(hidden):
+                context.only_chunk = logit_gradient, hidden.detach()
+            elif summed is None:
+                summed = (logit_gradient.T @ hidden[rows]).float()
+            elif hidden.dtype == torch.float32:
+                summed.addmm_(logit_gradient.T, hidden[rows])
             else:
-                weight_gradient += logit_gradient.T @ hidden[rows]
-            del exponentials, logit_gradient
-        context.gradients = hidden_gradient, weight_gradient.to(weight.dtype)
+                summed += logit_gradient.T @ hidden[rows]
+        del logit_gradient
+        context.weight_gradient = None if summed is None else summed.to(weight.dtype)
         context.mark_non_differentiable(token_losses)
-        return token_losses.sum() + penalty, token_losses
+        return token_losses.sum() + torch.stack(penalties).sum(), token_losses
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        # They are scaled in place and let go of, so that autograd takes them without a copy.
-        hidden_gradient, weight_gradient = context.gradients
-        del context.gradients
-        return hidden_gradient.mul_(gradients[0]), weight_gradient.mul_(gradients[0]), None, None
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        hidden_gradient = context.hidden_gradient.mul_(gradients[0])
+        if context.only_chunk:
+            logit_gradient, hidden = context.only_chunk
+            weight_gradient = logit_gradient.T @ (hidden * gradients[0])
+        else:
+            weight_gradient = context.weight_gradient.mul_(gradients[0])
+        # They are let go of, so that autograd takes them without a copy.
+        del context.hidden_gradient, context.weight_gradient, context.only_chunk
+        return hidden_gradient, weight_gradient, None
 
 
 class OutputLayer(nn.Module):
@@ -79,13 +80,36 @@ class OutputLayer(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(vocab_size, d_model))
         self.z_loss = z_loss
+        # The chunks grow to take this much of the memory that the layout leaves.
+        self.spare_bytes = 0
+        self.softmax: Callable[..., tuple[Tensor, Tensor]] = softmax_in_place
 
     def forward(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the summed loss with z-loss, to train on, and each target token's cross-entropy."""
-        arguments = (hidden.flatten(0, 1), self.weight, targets.flatten())
+        hidden = hidden.flatten(0, 1)
+        chunks = self._chunks(hidden, targets.flatten())
         if torch.is_grad_enabled():
-            objective, token_losses = _ChunkedLoss.apply(*arguments, self.z_loss)  # type: ignore[no-untyped-call]
+            objective, token_losses = _ChunkedLoss.apply(hidden, self.weight, chunks)  # type: ignore[no-untyped-call]
         else:
-            token_losses = torch.cat([chunk.losses for chunk in _chunks(*arguments)])
+            token_losses = torch.cat([chunk.losses for chunk in chunks])
             objective = token_losses.sum()
         return objective, token_losses.view_as(targets)
+
+    def _chunks(self, hidden: Tensor, targets: Tensor) -> Iterator[_Chunk]:
+        """Yields each chunk's losses and gradient, in a buffer that the next chunk overwrites."""
+        vocab_size, d_model = self.weight.shape
+        chunk_rows = loss_chunk_rows(
+            vocab_size, d_model, hidden.element_size(), len(hidden), self.spare_bytes
+        )
+        buffer = hidden.new_empty(chunk_rows, vocab_size)
+        for start in range(0, len(hidden), chunk_rows):
+            rows = slice(start, start + chunk_rows)
+            logits = torch.mm(hidden[rows], self.weight.T, out=buffer[: len(hidden) - start])
+            ids, counts = targets[rows, None].clamp(min=0), (targets[rows, None] != IGNORED).float()
+            target_logits = logits.gather(1, ids).float()
+            log_z, factors = self.softmax(logits, counts, self.z_loss)
+            losses = log_z - target_logits
+            # Near a probability of 1 this difference needs fp32, so it is taken before rounding.
+            logits.scatter_(1, ids, (factors * (-losses).exp() - counts).to(logits.dtype))
+            penalty = self.z_loss * (counts * log_z.square()).sum()
+            yield _Chunk(rows, (losses * counts).squeeze(1), penalty, logits)

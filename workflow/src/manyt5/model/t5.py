@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from manyt5.model.layers import Block, Norm, WithDropout, position_buckets
+from manyt5.model.layers import Block, Norm, WithDropout
 from manyt5.model.loss import OutputLayer
+from manyt5.model.positions import PositionBias
 from manyt5.recipe.shapes import Shape
 from manyt5.recipe.vocabulary import PAD_ID
 
@@ -19,13 +20,15 @@ class Stack(WithDropout):
         layers = shape.decoder_layers if is_decoder else shape.encoder_layers
         self.block = nn.ModuleList(Block(shape, is_decoder, index == 0) for index in range(layers))
         self.final_layer_norm = Norm(shape.d_model)
+        self._position_bias = PositionBias(causal=is_decoder)
 
     def forward(self, hidden: Tensor, encoded: Tensor | None, padding: Tensor | None) -> Tensor:
         """Runs the blocks and the final norm.
 
         `padding` is added to the scores of whatever attends to the inputs.
         """
-        bias = self._bias(hidden.shape[1], hidden.device)
+        table = self.get_submodule("block.0.layer.0.SelfAttention.relative_attention_bias")
+        bias = self._position_bias(table, hidden)
         if padding is not None and not self.is_decoder:
             bias = bias + padding
         hidden = self.dropped(hidden)
@@ -43,14 +46,6 @@ class Stack(WithDropout):
             else:
                 hidden = block(hidden, bias, encoded, padding)
         return self.dropped(self.final_layer_norm(hidden))
-
-    def _bias(self, length: int, device: torch.device) -> Tensor:
-        table = self.get_submodule("block.0.layer.0.SelfAttention.relative_attention_bias")
-        bias: Tensor = table(position_buckets(length, self.is_decoder, device)).permute(2, 0, 1)
-        if self.is_decoder:
-            is_future = torch.ones(length, length, dtype=torch.bool, device=device).triu(1)
-            bias = bias.masked_fill(is_future, float("-inf"))
-        return bias.contiguous()[None]
 
 
 class T5(nn.Module):

@@ -44,12 +44,16 @@ class Layout:
         compiled = "compiled" if self.compile else "not compiled"
         return f"micro-batch {self.sequences_per_device}, {self.attention} attention, {compiled}"
 
-    def memory_bytes(self, work: Workload) -> int:
+    def memory_bytes(self, work: Workload, spare_bytes: int = 0) -> int:
         work = work.per_device(self.tensor_parallel)
         state = state_bytes(work, self.zero_stage, self.replicas, self.offload)
         return state + activation_bytes(
-            work, self.sequences_per_device, self.activation_checkpointing
+            work, self.sequences_per_device, self.activation_checkpointing, spare_bytes
         )
+
+    def spare_bytes(self, work: Workload, device_memory_bytes: float) -> int:
+        """Gives the usable memory that the layout leaves, which the loss may take."""
+        return max(0, int(USABLE_MEMORY_SHARE * device_memory_bytes) - self.memory_bytes(work))
 
     def fits(self, work: Workload, device_memory_bytes: float) -> bool:
         return self.memory_bytes(work) <= USABLE_MEMORY_SHARE * device_memory_bytes

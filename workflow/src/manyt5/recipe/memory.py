@@ -5,6 +5,8 @@ kernels need less, but whether a device gets one is known only once the job runs
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 
 from manyt5.recipe.flops import training_flops
 from manyt5.recipe.shapes import Shape
@@ -15,9 +17,34 @@ _LOSS_CHUNK_LOGITS = 2**24
 _FP32 = 4
 
 
-def loss_chunk_rows(vocab_size: int) -> int:
-    """Gives how many target tokens have their logits in memory at once."""
-    return max(128, _LOSS_CHUNK_LOGITS // vocab_size)
+def loss_bytes(vocab_size: int, d_model: int, width: int, targets: int, chunk_rows: int) -> int:
+    """Gives the most memory that the loss holds, with `width` bytes in each of the model's values.
+
+    A chunk's logits and the sum of the output layer's gradient are in fp32, and in bf16 each has a
+    copy. One chunk alone needs no sum, and its logits in fp32 are gone before that gradient comes.
+    """
+    copy = 0 if width == _FP32 else width
+    if chunk_rows >= targets:
+        per_piece = targets * width + max(targets * _FP32 * bool(copy), d_model * width)
+    else:
+        passing = max(chunk_rows * _FP32, d_model * width) if copy else 0
+        per_piece = chunk_rows * width + d_model * _FP32 + passing
+    return vocab_size * per_piece
+
+
+def loss_chunk_rows(
+    vocab_size: int, d_model: int, width: int, targets: int, spare_bytes: int = 0
+) -> int:
+    """Gives how many target tokens have their logits in memory at once.
+
+    Each chunk reads the whole output layer and its gradient. So the chunks are as few as they can
+    be in the memory that the smallest ones would take, and the spare bytes.
+    """
+    bytes_of = partial(loss_bytes, vocab_size, d_model, width, targets)
+    smallest = min(targets, max(128, _LOSS_CHUNK_LOGITS // vocab_size))
+    allowed = bytes_of(smallest) + spare_bytes
+    sizes = (-(-targets // chunks) for chunks in count(1))
+    return next(rows for rows in sizes if rows <= smallest or bytes_of(rows) <= allowed)
 
 
 @dataclass(frozen=True)
@@ -61,8 +88,13 @@ def state_bytes(work: Workload, zero_stage: int, devices: int, offload: bool) ->
     return weights + gradients + optimiser
 
 
-def activation_bytes(work: Workload, sequences: int, activation_checkpointing: bool) -> int:
-    """Gives the bytes that are kept for the backward pass, plus the largest passing buffers."""
+def activation_bytes(
+    work: Workload, sequences: int, activation_checkpointing: bool, spare_bytes: int = 0
+) -> int:
+    """Gives the bytes that are kept for the backward pass, plus the largest passing buffers.
+
+    The loss may take up to `spare_bytes` more than it needs, for larger chunks.
+    """
     shape, width = work.shape, work.bytes_per_value
     inputs, targets = work.input_length, work.target_length
     norm = shape.d_model * (2 * _FP32 + width)
@@ -87,12 +119,8 @@ def activation_bytes(work: Workload, sequences: int, activation_checkpointing: b
     else:
         encoder_peak = encoder = shape.encoder_layers * encoder_layer
         decoder = encoder + shape.decoder_layers * decoder_layer
-    rows = min(loss_chunk_rows(work.vocab_size), sequences * targets)
-    # A chunk's logits and the output layer's gradient are in fp32. In bf16 each has a copy, and
-    # the logits' gradient is a third.
-    copy = 0 if width == _FP32 else width
-    per_piece = rows * (_FP32 + 2 * copy) + shape.d_model * (_FP32 + copy)
-    loss = work.vocab_size * max(per_piece, 2 * shape.d_model * width)
+    sizes = (work.vocab_size, shape.d_model, width, sequences * targets)
+    loss = loss_bytes(*sizes, loss_chunk_rows(*sizes, spare_bytes))
     if work.is_stock:
         loss = sequences * targets * work.vocab_size * (3 * _FP32 + width)
     input_scores = scores(inputs, work.input_keys)

@@ -12,6 +12,7 @@ from torch import nn
 from manyt5.files.errors import UserError
 from manyt5.model import tensor_parallel
 from manyt5.model.initialisation import WeightSource, new_model, weight_scale
+from manyt5.model.products import WithJointProducts
 from manyt5.model.t5 import T5
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.memory import Workload
@@ -87,6 +88,8 @@ class Builder:
         # The config gives the precision. On CPUs, DeepSpeed 0.19.2 takes any `dtype` for bf16.
         with deepspeed.zero.Init(config_dict_or_path=self._config(settings)):
             model = build()
+        for module in (m for m in model.modules() if isinstance(m, WithJointProducts)):
+            module.joins_products = False
         for name, parameter in model.named_parameters():
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
                 if self.ranks.is_first:

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -97,6 +98,8 @@ def join_ranks(accelerator: Accelerator, cores_per_device: int) -> Ranks:
         cores //= int(os.environ["LOCAL_WORLD_SIZE"])
     torch.set_num_threads(max(1, min(cores_per_device, cores)))
     rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    if interface := interface_for_hosts(os.environ.get("NCCL_SOCKET_IFNAME", "")):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     distributed.init_process_group(
         backend="gloo" if accelerator == "cpu" else "nccl",
         init_method=os.environ.get("MANYT5_RENDEZVOUS", "env://"),
@@ -106,6 +109,17 @@ def join_ranks(accelerator: Accelerator, cores_per_device: int) -> Ranks:
     )
     hosts = distributed.new_group(timeout=NO_TIMEOUT, backend="gloo")
     return Ranks(rank, world_size, device, hosts)
+
+
+def interface_for_hosts(nccl_interfaces: str) -> str | None:
+    """Gives this node's first network interface among those that NCCL is told to use.
+
+    gloo would else take the one that has the host's name, which may not reach the other nodes.
+    """
+    beginnings = tuple(filter(None, nccl_interfaces.removeprefix("=").split(",")))
+    if nccl_interfaces.startswith("^"):
+        return None  # The list names the interfaces that are not to be used.
+    return min((n for _, n in socket.if_nameindex() if n.startswith(beginnings)), default=None)
 
 
 def _device(accelerator: Accelerator) -> torch.device:

@@ -1,0 +1,49 @@
+"""T5 tells positions apart by a learnt bias on the attention scores, which follows the distance."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from manyt5.recipe.shapes import POSITION_BUCKETS, POSITION_MAX_DISTANCE
+
+
+def offset_buckets(length: int, causal: bool) -> Tensor:
+    """Gives the bucket of each offset of a key from its query, from 1 - length to length - 1.
+
+    Near distances have a bucket each, and far ones share buckets logarithmically. This runs on the
+    CPU, since a GPU's logarithm may round to the other side of a bucket's edge.
+    """
+    offsets = torch.arange(1 - length, length, device="cpu")
+    buckets = POSITION_BUCKETS if causal else POSITION_BUCKETS // 2
+    distances = (-offsets).clamp(min=0) if causal else offsets.abs()
+    exact = buckets // 2
+    scaled = torch.log(distances.clamp(min=1) / exact) / math.log(POSITION_MAX_DISTANCE / exact)
+    far = (exact + (scaled * (buckets - exact)).long()).clamp(max=buckets - 1)
+    by_distance = torch.where(distances < exact, distances, far)
+    return by_distance if causal else by_distance + buckets * (offsets > 0)
+
+
+class PositionBias:
+    """This makes a stack's bias, which all its blocks share. It finds each length's buckets once."""
+
+    def __init__(self, causal: bool) -> None:
+        self._causal = causal
+        self._buckets: dict[tuple[int, torch.device], Tensor] = {}
+
+    def __call__(self, table: torch.nn.Module, hidden: Tensor) -> Tensor:
+        """Gives the bias for each head, query and key of rows like `hidden`."""
+        length, device = hidden.shape[1], hidden.device
+        if (length, device) not in self._buckets:
+            with torch.inference_mode(False):
+                self._buckets[length, device] = offset_buckets(length, self._causal).to(device)
+        # Each offset's gradient is a sum over a whole diagonal, which bf16 could not hold.
+        by_offset = table(self._buckets[length, device]).T.float()
+        if self._causal:
+            by_offset = torch.nn.functional.pad(
+                by_offset[:, :length], (0, length - 1), value=-math.inf
+            )
+        bias: Tensor = by_offset.unfold(1, length, 1).flip(1)
+        # Softmax ignores a row's offset, and ROCm's fused kernel is said to lose digits to one.
+        bias = bias - bias.detach().amax(-1, keepdim=True)
+        return bias.to(hidden.dtype).contiguous()[None]
