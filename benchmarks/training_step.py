@@ -1,7 +1,7 @@
 """Times our whole loop against a plain loop over transformers' T5, in turns, in one process.
 
-Both have SDPA, fused AdamW with fp32 state, clipping, and the same shape, precision and batch. On
-a GPU both are compiled.
+Both have SDPA, fused AdamW with fp32 state, clipping, and the same shape, precision and batch.
+Ours is compiled on a GPU. On one CPU thread, the times are CPU seconds.
 """
 
 import argparse
@@ -21,7 +21,12 @@ from whole_loop import new_trainer, only_rank
 from manyt5.model.initialisation import new_model, random_weights, weight_scale
 from manyt5.training.optimisers import new_optimiser, set_rate
 
-SHAPE = "{d_model: 256, d_ff: 1024, heads: 4, d_kv: 64, encoder_layers: 3, decoder_layers: 3}"
+SHAPE = {"d_model": 256, "heads": 4, "d_kv": 64, "encoder_layers": 3, "decoder_layers": 3}
+CASES = {
+    "usual": {"model": SHAPE | {"d_ff": 1_024}, "vocab_size": 32_768, "sequences": 8},
+    "small-step": {"model": SHAPE | {"d_ff": 683}, "vocab_size": 32_000, "sequences": 4},
+    "large-vocabulary": {"model": SHAPE | {"d_ff": 1_024}, "vocab_size": 250_112, "sequences": 8},
+}
 WARM_UP_STEPS = 2
 
 
@@ -50,11 +55,13 @@ class Baseline:
 
 
 def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
+    on_gpu = torch.cuda.is_initialized()
+    clock = time.perf_counter if on_gpu or torch.get_num_threads() > 1 else time.process_time
+    started = clock()
     work()
-    if torch.cuda.is_available():
+    if on_gpu:
         torch.cuda.synchronize()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def peak_mib(model: torch.nn.Module, work: Callable[[], None], device: torch.device) -> float:
@@ -109,19 +116,22 @@ def compare_speed(trainer: Any, baseline: Baseline, steps: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--accelerator", choices=["cpu", "cuda", "rocm"], default="cpu")
-    parser.add_argument("--model", default=SHAPE)
-    parser.add_argument("--vocab-size", type=int, default=32_768)
-    parser.add_argument("--sequences", type=int, default=8)
+    parser.add_argument("--case", choices=CASES, default="usual")
+    parser.add_argument("--model", help="instead of the case's, as are the next two")
+    parser.add_argument("--vocab-size", type=int)
+    parser.add_argument("--sequences", type=int)
+    parser.add_argument("--compile-baseline", action="store_true", help="as it is on a GPU")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         ranks = only_rank(Path(name), arguments.accelerator, arguments.threads)
-        chosen = {"model": arguments.model, "vocab_size": arguments.vocab_size}
-        chosen |= dict.fromkeys(["sequences_per_step", "sequences_per_device"], arguments.sequences)
+        chosen = {key: getattr(arguments, key) or v for key, v in CASES[arguments.case].items()}
+        rows = chosen.pop("sequences")
+        chosen |= {"sequences_per_step": rows, "sequences_per_device": rows}
         trainer = new_trainer(Path(name, "campaign"), ranks, chosen)
         if ranks.device.type != "cpu":
             print(torch.cuda.get_device_name())
-        baseline = Baseline(trainer, trainer.engine.layout.compile)
+        baseline = Baseline(trainer, trainer.engine.layout.compile or arguments.compile_baseline)
         compare_speed(trainer, baseline, arguments.steps)
         compare_memory(trainer, baseline)

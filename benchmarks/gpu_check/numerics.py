@@ -1,7 +1,7 @@
 """Compares fused attention, the loss and the gradients, compiled and in bf16, with fp32."""
 
+import math
 import sys
-from contextlib import nullcontext
 
 import torch
 from stock_t5 import stock_t5
@@ -12,14 +12,9 @@ from gpu_check.case import Case, Findings
 from manyt5.campaign.runs import workload
 from manyt5.model.initialisation import new_model, random_weights
 from manyt5.settings.training import ModelSettings, merge_settings
-from manyt5.training.kernels import (
-    ATTENTION_TOLERANCE,
-    allow_tf32,
-    compile_blocks,
-    fused_attention_errors,
-)
+from manyt5.training.kernel_check import TOLERANCE, KernelCheck
+from manyt5.training.kernels import allow_tf32, compile_blocks
 
-_FUSED = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION]
 _REFERENCE_ROWS_AT_ONCE = 4
 # Of the error's norm against the reference's. For `base`, rounding to bf16 gives about 0.1%,
 # 2.5% and 3.5%, and a gradient that is missing 100%.
@@ -27,17 +22,19 @@ _LOSS_TOLERANCE, _GRADIENT_TOLERANCE, _ONE_GRADIENT_TOLERANCE = 0.01, 0.1, 0.25
 
 
 def check_attention(settings: ModelSettings, device: torch.device, findings: Findings) -> None:
-    work = workload(settings, settings.vocab_size, "bf16")
-    # Without the math kernel to fall back on, SDPA cannot compare it with itself. A CPU has no
-    # other kernel for a bias that learns.
-    with nullcontext() if device.type == "cpu" else sdpa_kernel(_FUSED):
+    check = KernelCheck(workload(settings, settings.vocab_size, "bf16"), device)
+    for is_compiled in sorted({False, bool(settings.compile)}):
+        how = "compiled" if is_compiled else "not compiled"
         try:
-            errors = list(fused_attention_errors(work, device, bool(settings.compile)))
+            errors = check.errors("fused", is_compiled)
         except RuntimeError as error:
-            findings.expect(False, f"no fused attention runs: {str(error).splitlines()[0]}")
+            findings.expect(False, f"a small model fails, {how}: {str(error).splitlines()[0]}")
             return
-    for stack, name, error_share in errors:
-        findings.at_most(ATTENTION_TOLERANCE, error_share, f"attention's {name} in {stack}")
+        worst = max(errors, key=lambda name: (math.isnan(errors[name]), errors[name]))
+        findings.at_most(TOLERANCE, errors[worst], f"a small model's worst result, {how}: {worst}")
+    # A CPU has no fused kernel for a bias that learns.
+    for use, kernel in check.kernels.items():
+        findings.expect(kernel != "math" or device.type == "cpu", f"{use} gets the {kernel} kernel")
 
 
 def check_model(settings: ModelSettings, device: torch.device, findings: Findings) -> None:

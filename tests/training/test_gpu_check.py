@@ -33,7 +33,7 @@ def test_with_no_gpu_it_says_so_and_fails(monkeypatch):
     ("fault", "named"),
     [
         (None, []),
-        ("no bias gradient", ["attention's bias gradient", "worst gradient"]),
+        ("no bias gradient", ["small model's worst result", "worst gradient"]),
         ("scaled scores", ["token losses", "all gradients"]),
     ],
 )
@@ -79,7 +79,7 @@ def test_it_runs_on_a_cpu_in_a_python_that_only_the_wheels_complete(tmp_path, mo
 
     assert run.returncode == 0, run.stdout
     assert "gpu-check passed on the CPU, and no GPU" in run.stdout
-    assert len(re.findall(r"^ok  ", run.stdout, re.MULTILINE)) == 18
+    assert len(re.findall(r"^ok  ", run.stdout, re.MULTILINE)) == 13
     assert re.search(r"tokens/s, [\d.]+% of .*: manyt5, .*, compiled", run.stdout)
     assert re.search(r"tokens/s, [\d.]+% of .*: transformers", run.stdout)
     assert len(re.findall(r"ms +\d+ calls", run.stdout)) == 10

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 from manyt5.files.values import Strict
+from manyt5.recipe.layout import Layout
+from manyt5.recipe.memory import Workload
 from manyt5.settings.site import Accelerator, Site
 
 GIB = 2**30
@@ -23,6 +25,11 @@ class Hardware(Strict):
     device_memory_gib: float
     device_peak_tflops: float | None
     single_node: bool
+
+    def spare_bytes(self, layout: Layout, work: Workload) -> int:
+        """Gives the memory that the loss may take for larger chunks, which only a GPU gains by."""
+        on_cpu = self.accelerator == "cpu"
+        return 0 if on_cpu else layout.spare_bytes(work, self.device_memory_gib * GIB)
 
 
 def find_hardware(site: Site) -> Hardware:

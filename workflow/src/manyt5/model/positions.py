@@ -25,7 +25,7 @@ def offset_buckets(length: int, causal: bool) -> Tensor:
 
 
 class PositionBias:
-    """This makes a stack's bias, which all its blocks share. It finds each length's buckets once."""
+    """This makes the bias that a stack's blocks share, and finds each length's buckets once."""
 
     def __init__(self, causal: bool) -> None:
         self._causal = causal

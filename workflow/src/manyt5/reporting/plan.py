@@ -135,6 +135,7 @@ def _warning_entries(warnings: Iterable[KindAndText]) -> dict[str, list[str]]:
 def _model_entry(training: AnyTraining, stages: Sequence[AnyStage]) -> dict[str, Any]:
     model, site = training.forecast, training.site
     run, layout = model.run, model.layout
+    spare = training.spec.hardware.spare_bytes(layout, model.work)
     time = weakest(model.tokens_basis, model.speed.basis)
     billed, own_share = training.billed_gpu_hours, training.own_share
     # An `auto` follows from the run's length and speed, until its training has fixed it.
@@ -156,7 +157,7 @@ def _model_entry(training: AnyTraining, stages: Sequence[AnyStage]) -> dict[str,
         "accumulation_steps": Estimate(layout.accumulation_steps, micro_batch),
         "steps": Estimate(run.steps, model.steps_basis),
         "input_tokens": Estimate(model.input_tokens, model.tokens_basis),
-        "memory_gib_per_device": Estimate(layout.memory_bytes(model.work) / GIB, "assumed"),
+        "memory_gib_per_device": Estimate(layout.memory_bytes(model.work, spare) / GIB, "assumed"),
         "tokens_per_second_per_device": model.speed,
         "wall_hours": Estimate(model.wall_hours * own_share, time),
         "segments": Estimate(time_limit_segments(model, site) if own_share else 0, time),

@@ -17,10 +17,12 @@ from manyt5.model.t5 import T5
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.memory import Workload
 from manyt5.settings.training import RecipeSettings, UpdateSettings
+from manyt5.training.caches.compiled import key_compile_cache
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.groups import parallel_groups
-from manyt5.training.kernels import allow_tf32, compile_blocks, fused_attention_fault
+from manyt5.training.kernel_check import KernelCheck
+from manyt5.training.kernels import allow_tf32, compile_blocks
 from manyt5.training.optimisers import new_optimiser
 from manyt5.training.ranks import Ranks
 from manyt5.training.zero import deepspeed_config, overlap_is_safe, whole_shape
@@ -33,6 +35,8 @@ class Builder:
     ranks: Ranks
     heartbeat: Callable[[], None] = lambda: None
     deepspeed_extras: Mapping[str, Any] = field(default_factory=dict)
+    # The loss may take this much more memory than it needs.
+    spare_bytes: int = 0
 
     @property
     def dtype(self) -> torch.dtype:
@@ -76,6 +80,7 @@ class Builder:
         else:
             model = new_model(shape, vocab_size, weights, *options, self.dtype)
         model.set_dropout(float(settings.dropout))
+        model.lm_head.spare_bytes = self.spare_bytes
         if layout.compile:
             compile_blocks(model)
         scale_of = scales.__getitem__ if scales else partial(weight_scale, shape=settings.model)
@@ -104,22 +109,38 @@ class Builder:
 
 
 def checked_builder(
-    context: RankContext, layout: Layout, work: Workload, deepspeed_extras: Mapping[str, Any]
+    context: RankContext,
+    layout: Layout,
+    work: Workload,
+    deepspeed_extras: Mapping[str, Any],
+    spare_bytes: int = 0,
+    must_compile: bool = False,
 ) -> Builder:
-    """Gives a builder that uses the math kernel if fused attention is wrong on any device."""
+    """Gives a builder that does without fused attention or compiling, if a device gets it wrong."""
     ranks = context.ranks
     if ranks.world_size != layout.devices:
         raise UserError(
             f"the job has {ranks.world_size} ranks, but was planned for {layout.devices}; "
             "set `nodes` in the config, and not through Snakemake's resources"
         )
+    check = KernelCheck(work.per_device(layout.tensor_parallel), ranks.device)
+
+    def fault(is_compiled: bool) -> str | None:
+        faults = ranks.gather(partial(check.fault, layout.attention, is_compiled))
+        return next(filter(None, faults), None)
+
     if layout.attention == "fused":
-        own_work = work.per_device(layout.tensor_parallel)
-        faults = ranks.gather(
-            partial(fused_attention_fault, own_work, ranks.device, layout.compile)
-        )
-        if fault := next(filter(None, faults), None):
-            context.warn(f"{fault}; using the math kernel, which is slower")
+        if found := fault(is_compiled=False):
+            context.warn(f"fused attention {found}; using the math kernel, which is slower")
             layout = replace(layout, attention="math")
+        else:
+            kernels = ", ".join(f"{name} for {use}" for use, name in check.kernels.items())
+            context.say(f"attention's kernels are {kernels}")
+    key_compile_cache(layout.attention)
+    if layout.compile and (found := fault(is_compiled=True)):
+        if must_compile:
+            raise UserError(f"torch.compile {found}; set `compile: auto` to train without it")
+        context.warn(f"torch.compile {found}; going on without it, which is slower")
+        layout = replace(layout, compile=False)
     precision = "bf16" if work.bytes_per_value == 2 else "fp32"
-    return Builder(layout, precision, ranks, context.heartbeat, deepspeed_extras)
+    return Builder(layout, precision, ranks, context.heartbeat, deepspeed_extras, spare_bytes)

@@ -11,7 +11,6 @@ from manyt5.stages.train import TrainSpec
 from manyt5.training.attempt import train
 from manyt5.training.building import checked_builder
 from manyt5.training.caches.compiled import (
-    key_compile_cache,
     load_compile_cache,
     remove_compile_cache,
     save_compile_cache,
@@ -35,8 +34,10 @@ def pretrain(spec: TrainSpec, context: RankContext) -> bool:
     use_pilots_kernels(spec.pilot_folder, layout, context)
     if layout.compile:
         load_compile_cache(spec.folder, context)
-    builder = checked_builder(context, layout, work, spec.deepspeed_extras)
-    key_compile_cache(builder.layout.attention)
+    spare_bytes, must_compile = spec.hardware.spare_bytes(layout, work), bool(settings.compile)
+    builder = checked_builder(
+        context, layout, work, spec.deepspeed_extras, spare_bytes, must_compile
+    )
     pieces, first_sentinel = (
         start.tokenizer.pieces,
         start.tokenizer.pieces - start.tokenizer.sentinels,
