@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.distributed._tools.mem_tracker import MemTracker
@@ -13,6 +14,9 @@ from manyt5.recipe.layout import Layout
 from manyt5.recipe.shapes import Shape
 from manyt5.settings.training import RecipeSettings
 from support.slow_disk import held_writes
+
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+from counting import device_waits
 
 SHAPE = Shape(d_model=24, d_ff=40, heads=4, d_kv=5, encoder_layers=2, decoder_layers=1)
 DEEP_SHAPE = Shape(d_model=64, d_ff=256, heads=4, d_kv=16, encoder_layers=8, decoder_layers=8)
@@ -36,6 +40,8 @@ CASES = {
     "adamw-zero1": (2, 4, 1, 1, False, False),
     "adamw-zero1-accumulating": (2, 2, 2, 1, False, False),
     "adamw-zero2-accumulating": (2, 1, 4, 2, False, False),
+    "adamw-zero1-overlap": (2, 2, 2, 1, False, False),
+    "adamw-zero2-overlap": (2, 2, 2, 2, False, False),
     "adamw-zero2-offload": (2, 2, 2, 2, True, False),
     "adamw-zero3": (2, 2, 2, 3, False, False),
     "adamw-zero3-offload-recomputing": (2, 4, 1, 3, True, True),
@@ -62,6 +68,13 @@ def recipe_of(name):
     return name.split("-")[0]
 
 
+def has_our_update(name):
+    layout = Layout(*CASES[name])
+    return (
+        layout.zero_stage < 3 and not layout.offload and name != "adamw-zero1-bf16-summed_in_fp32"
+    )
+
+
 def global_batch(step):
     """Rows have unequal numbers of targets, so a mean of means would show."""
     generator = torch.Generator().manual_seed(step)
@@ -75,19 +88,38 @@ class Case:
 
         self.ranks, self.layout, settings = ranks, Layout(*CASES[name]), RECIPES[recipe_of(name)]
         extras = {"data_types": {"grad_accum_dtype": "fp32"}} if "summed_in_fp32" in name else {}
+        extras |= {"zero_optimization": {"overlap_comm": True}} if "overlap" in name else {}
         precision = "bf16" if "bf16" in name else "fp32"
         builder = Builder(self.layout, precision, ranks, deepspeed_extras=extras)
         self.engine = builder.t5_engine(settings, VOCAB_SIZE, random_weights(settings.model, seed))
 
-    def step(self, step):
+    def batch_of(self, step):
         layout, batch = self.layout, global_batch(step)
         replica = self.ranks.rank // layout.tensor_parallel
         own = [rows.chunk(layout.replicas)[replica] for rows in batch]
         micro_batches = list(zip(*(r.split(layout.sequences_per_device) for r in own), strict=True))
-        targets = int((batch[1] >= 0).sum())
-        sums = self.engine.step(micro_batches, targets, RATES[step])
+        return micro_batches, int((batch[1] >= 0).sum())
+
+    def step(self, step):
+        sums = self.engine.step(*self.batch_of(step), RATES[step])
         loss, counted = self.ranks.sum(sums).tolist()
         return loss / counted
+
+    def waits_in_a_step(self):
+        """With overlap, DeepSpeed is made to take the CPU for a device that has streams."""
+        from deepspeed.accelerator import get_accelerator
+
+        batch = self.batch_of(0)
+        stream = self.engine._engine.optimizer.reduction_stream = mock.Mock()
+        like_a_gpu = {"resolves_data_dependency": lambda: False, "current_stream": lambda: stream}
+        with (
+            mock.patch.multiple(type(get_accelerator()), Event=mock.Mock),
+            mock.patch.multiple(get_accelerator(), **like_a_gpu),
+            mock.patch.object(torch.Tensor, "record_stream"),
+            device_waits() as waits,
+        ):
+            self.engine.step(*batch, 0.0)
+        return waits
 
     def poisoned_step(self):
         """One rank's gradient overflows in one place, while the loss stays finite."""
@@ -152,6 +184,9 @@ def main(folder):
             result["losses"] = losses + list(map(case.step, range(SAVED_AFTER, len(RATES))))
         checkpoints.finish_saving()
         result["weights"] = case.weights()
+        result["seconds"] = vars(case.engine.take_seconds())
+        if has_our_update(name):
+            result["waits"] = case.waits_in_a_step()
 
         resumed = Case(name, ranks, seed=2)
         result["resumed_losses"] = resumed.resume(checkpoints)

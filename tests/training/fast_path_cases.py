@@ -11,6 +11,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.flop_counter import FlopCounterMode
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+from counting import device_waits
 from whole_loop import new_trainer, only_rank
 
 SETTINGS = {
@@ -21,17 +22,6 @@ SETTINGS = {
     "sequences_per_device": 2,
     "log_every_steps": 25,
 }
-READS = [
-    "item",
-    "tolist",
-    "cpu",
-    "numpy",
-    "nonzero",
-    "__bool__",
-    "__float__",
-    "__int__",
-    "__index__",
-]
 COLLECTIVES = ["all_reduce", "all_gather", "all_gather_object", "broadcast", "barrier", "reduce"]
 
 
@@ -50,6 +40,26 @@ def calls_by_step(trainer, owner, names):
         for step in range(1, 27):
             trainer.take_step(step)
     return dict(+calls)
+
+
+def waits_by_step(trainer):
+    """The hosts' own agreements are in memory that no device touches."""
+    counts = {}
+    for step in range(1, 27):
+        with device_waits() as waits:
+            trainer.take_step(step)
+        counts[step] = len(waits)
+    return counts
+
+
+def compiler_that_fails(trainer_with):
+    def fail(*_):
+        raise RuntimeError("no compiler")
+
+    with mock.patch.object(torch, "compile", partial(torch.compile, backend=fail)):
+        trainer = trainer_with(compile=True)
+        trainer.take_step(1)
+    return trainer.engine.layout.choices_text
 
 
 def compilations(trainer_with, **settings):
@@ -80,7 +90,7 @@ def attention_beside_a_broken_kernel(trainer_with):
     right = torch.nn.functional.scaled_dot_product_attention
 
     def drops_bias_gradient(query, key, value, bias, **options):
-        is_fused = torch.backends.cuda.mem_efficient_sdp_enabled()
+        is_fused = torch.backends.cuda.mem_efficient_sdp_enabled() and bias is not None
         return right(query, key, value, bias.detach() if is_fused else bias, **options)
 
     with mock.patch.object(
@@ -105,7 +115,8 @@ def main(folder):
     mixed = {"objective": ["span_corruption", "prefix_lm"], "activation_checkpointing": True}
     mixed["dropout"] = 0.1
     results = {
-        "reads": calls_by_step(skipping_spikes(trainer_with()), torch.Tensor, READS),
+        "waits": waits_by_step(skipping_spikes(trainer_with())),
+        "without_a_compiler": compiler_that_fails(trainer_with),
         "collectives": calls_by_step(trainer_with(), torch.distributed, COLLECTIVES),
         "compilations": [compilations(trainer_with), compilations(trainer_with, **mixed)],
         # The counter does not know the CPU's fused attention.

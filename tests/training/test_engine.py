@@ -92,6 +92,16 @@ def test_resuming_is_exact_and_a_spike_or_non_finite_gradient_leaves_no_trace(re
     torch.testing.assert_close(result["resumed_weights"], result["weights"], atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("name", [c for c in ALL_CASES if cases.has_our_update(c.values[0])])
+def test_a_step_waits_for_the_device_once_with_deepspeed_s_waits_counted(results, name):
+    assert results[name]["waits"] == ["_local_scalar_dense"]
+
+
+@pytest.mark.parametrize("name", ALL_CASES)
+def test_both_computing_and_exchanging_are_on_the_clock(results, name):
+    assert min(results[name]["seconds"].values()) > 0
+
+
 @pytest.mark.parametrize("name", FP32_CASES)
 def test_any_layout_resumes_from_another(results, plain, name):
     expected = plain["losses"][cases.SAVED_AFTER :]

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from manyt5.recipe.shapes import POSITION_BUCKETS, POSITION_MAX_DISTANCE
 
@@ -35,14 +36,14 @@ class PositionBias:
         """Gives the bias for each head, query and key of rows like `hidden`."""
         length, device = hidden.shape[1], hidden.device
         if (length, device) not in self._buckets:
-            with torch.inference_mode(False):
-                self._buckets[length, device] = offset_buckets(length, self._causal).to(device)
-        # Each offset's gradient is a sum over a whole diagonal, which bf16 could not hold.
-        by_offset = table(self._buckets[length, device]).T.float()
+            self._buckets[length, device] = offset_buckets(length, self._causal).to(device)
+        buckets = self._buckets[length, device]
+        every_bucket = torch.arange(POSITION_BUCKETS, device=device)
+        # A bucket's gradient is a sum of very many terms, which bf16 could not hold. The table is
+        # called, and not read, so that ZeRO 3 gathers it.
+        by_offset = functional.embedding(buckets, table(every_bucket).float()).T
         if self._causal:
-            by_offset = torch.nn.functional.pad(
-                by_offset[:, :length], (0, length - 1), value=-math.inf
-            )
+            by_offset = functional.pad(by_offset[:, :length], (0, length - 1), value=-math.inf)
         bias: Tensor = by_offset.unfold(1, length, 1).flip(1)
         # Softmax ignores a row's offset, and ROCm's fused kernel is said to lose digits to one.
         bias = bias - bias.detach().amax(-1, keepdim=True)

@@ -1,10 +1,10 @@
 """The clock splits a step's time into computing and exchanging, and never waits for the device."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Literal
 
 import torch
@@ -23,7 +23,7 @@ class _HostEvent:
     """On a CPU, this stands in for an event in a GPU's stream."""
 
     def record(self) -> None:
-        self.seconds = time.perf_counter()
+        self.seconds = perf_counter()
 
     def query(self) -> bool:
         return True
