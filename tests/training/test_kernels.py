@@ -6,7 +6,7 @@ import torch
 
 from manyt5.training.kernels import allow_tf32
 from manyt5.training.ranks import interface_for_hosts
-from manyt5.training.step_clock import StepClock
+from manyt5.training.timing.step_clock import StepClock
 
 
 @pytest.mark.parametrize(("hip", "is_allowed"), [("7.2", False), (None, True)])
@@ -35,7 +35,7 @@ def test_the_hosts_use_the_devices_network_where_the_node_has_it(monkeypatch, nc
 
 def test_the_clock_counts_an_exchange_only_within_a_step_and_not_as_compute(monkeypatch):
     times = iter([0, 1, 3, 7, 100, 108])
-    monkeypatch.setattr("manyt5.training.step_clock.perf_counter", lambda: next(times))
+    monkeypatch.setattr("manyt5.training.timing.step_clock.perf_counter", lambda: next(times))
     clock = StepClock(torch.device("cpu"))
     with clock.timing("compute"), clock.timing("exchange"):
         pass

@@ -18,7 +18,7 @@ from manyt5.training.groups import parallel_groups
 from manyt5.training.kernels import attention_kernels
 from manyt5.training.optimisers import Muon, set_rate, set_skipping
 from manyt5.training.spikes import SpikeWindow
-from manyt5.training.step_clock import StepClock, StepSeconds
+from manyt5.training.timing.step_clock import StepClock, StepSeconds
 
 # A micro-batch has inputs, targets, and a mask if the inputs are padded.
 MicroBatch = tuple[Tensor, ...]

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from manyt5.recipe.layout import Layout
 from manyt5.training.optimisers import Matrices
-from manyt5.training.step_clock import StepClock
+from manyt5.training.timing.step_clock import StepClock
 from manyt5.training.zero_update import ZeroUpdate
 
 # A bucket is 100 MB in bf16, which fills the network and can still overlap with backward.

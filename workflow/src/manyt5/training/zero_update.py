@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from manyt5.training.step_clock import StepClock
+from manyt5.training.timing.step_clock import StepClock
 
 # Over longer stretches than this, a CPU's sum of squares in fp32 loses digits.
 _VALUES_PER_NORM = 2**20

@@ -11,8 +11,8 @@ import numpy as np
 
 from manyt5.results.slow_ranks import SlowRank
 from manyt5.training.ranks import Ranks
-from manyt5.training.step_clock import StepSeconds
 from manyt5.training.timing.slowness import SlownessWatch, typical_rank
+from manyt5.training.timing.step_clock import StepSeconds
 
 _Pause = Literal["saving", "validation"]
 
