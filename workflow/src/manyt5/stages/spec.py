@@ -153,7 +153,8 @@ class RankSpec(Spec):
     retries_without_progress: int
     startup_timeout_seconds: float
     hang_timeout_seconds: float
-    host_memory_gib_per_device: float
+    # The first release's specs lack this key.
+    host_memory_gib_per_device: float = 60.0
 
     @property
     def proof_file(self) -> Path | None:
