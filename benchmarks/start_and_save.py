@@ -19,13 +19,13 @@ from typing import Any
 SAVED_STEP = 3
 
 
-def clocks() -> tuple[float, float]:
-    return time.time(), time.thread_time()
+def clocks() -> tuple[float, ...]:
+    return time.time(), time.thread_time(), time.process_time()
 
 
-def report(what: str, since: tuple[float, float]) -> None:
-    wall, cpu = (now - then for now, then in zip(clocks(), since, strict=True))
-    print(f"| {what} | {wall:.1f} | {cpu:.1f} |", flush=True)
+def report(what: str, since: tuple[float, ...]) -> None:
+    seconds = (f"{now - then:.1f}" for now, then in zip(clocks(), since, strict=True))
+    print(f"| {what} | {' | '.join(seconds)} |", flush=True)
 
 
 def run_one_rank(spec_file: Path, started_at: float, last_step: int) -> None:
@@ -36,17 +36,17 @@ def run_one_rank(spec_file: Path, started_at: float, last_step: int) -> None:
 
     train, take_step, save = Trainer.train, Trainer.take_step, Trainer._save
     kind = "a first start" if last_step == 1 else "a resume"
-    report(f"{kind}: imports", (started_at, 0.0))
+    report(f"{kind}: imports", (started_at, 0, 0))
 
     def timed_train(self: Any, *arguments: Any) -> int:
-        report(f"{kind}: until its first step begins", (started_at, 0.0))
+        report(f"{kind}: until its first step begins", (started_at, 0, 0))
         return train(self, *arguments)
 
     def timed_step(self: Any, step: int) -> bool:
         since = clocks()
         take_step(self, step)
         if step == 2:
-            report(f"{kind}: until its first step has ended", (started_at, 0.0))
+            report(f"{kind}: until its first step has ended", (started_at, 0, 0))
         if step == SAVED_STEP + 1:
             report("the step after that save", since)
         return step == last_step
@@ -84,7 +84,7 @@ def main() -> None:
     environment = os.environ | {"RANK": "0", "LOCAL_RANK": "0", "DS_ACCELERATOR": "cpu"}
     environment |= {"WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     print(f"The code is {Path(manyt5.__file__).parent}.\n")
-    print("| Seconds | Wall | Main thread's CPU |\n|---|--:|--:|", flush=True)
+    print("| Seconds | Wall | Main thread's CPU | All CPU |\n|---|--:|--:|--:|", flush=True)
     for last_step in (1, SAVED_STEP + 1):
         (rendezvous := folder / "rendezvous").unlink(missing_ok=True)
         environment["MANYT5_RENDEZVOUS"] = f"file://{rendezvous}"

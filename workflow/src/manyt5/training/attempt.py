@@ -1,7 +1,9 @@
 """An attempt takes a training from its newest checkpoint to its end, or until it must stop."""
 
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -39,9 +41,11 @@ def train(
         setup.folder, ranks, context.warn, setup.way_to_start_over, setup.host_memory_gib
     )
     ranks.on_first(partial(go_back_if_diverged, checkpoints.folders, setup.settings))
+    with _without_garbage_collection():
+        engine = new_engine(checkpoints.check_ahead())
     newest = checkpoints.newest_whole()
     resumed_step = newest["step"] if newest else 0
-    feeder, engine = Feeder(data.micro_batches, ranks.device), new_engine(bool(newest))
+    feeder = Feeder(data.micro_batches, ranks.device)
     if newest:
         checkpoints.restore(engine, newest)
     saved = newest or {}
@@ -107,6 +111,16 @@ def open_log(
         f"{hardware.accelerator}"
     )
     return log
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Building an engine imports a thousand modules, which the collector would keep scanning."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _manifest(folder: Path, run: Run, parameters: int, input_tokens: int) -> TrainingManifest:

@@ -15,6 +15,7 @@ from manyt5.files.errors import UserError
 from manyt5.files.storage import read_json, write_json
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.paths import MANIFEST, PROGRESS
+from manyt5.training.background import BackgroundWork
 from manyt5.training.checkpoint_files import divide_into_parts, fault_in
 from manyt5.training.engine import Engine
 from manyt5.training.ranks import Ranks
@@ -39,6 +40,7 @@ class Checkpoints:
         self._ranks, self._warn, self.way_to_start_over = ranks, warn, way_to_start_over
         self._host_memory_gib = host_memory_gib
         self._save: Save | None = None
+        self._checks_ahead: dict[int, BackgroundWork[list[str | None]]] = {}
 
     def save(
         self,
@@ -96,6 +98,17 @@ class Checkpoints:
         while self._save:
             self.advance()
 
+    def check_ahead(self) -> bool:
+        """Starts on the checksums that `newest_whole` needs first, in the background.
+
+        Gives False if there is no checkpoint.
+        """
+        if not (steps := self._ranks.on_first(self.folders.steps)):
+            return False
+        if manifest := self._ranks.on_first(partial(self.folders.manifest, steps[-1])):
+            self._checks_ahead[steps[-1]] = self._start_check(steps[-1], manifest)
+        return True
+
     def newest_whole(self) -> dict[str, Any] | None:
         """Gives the manifest of the newest whole checkpoint, or None if none was ever saved.
 
@@ -140,14 +153,18 @@ class Checkpoints:
         engine.updates, engine.heartbeat = manifest["updates"], heartbeat
 
     def _faults(self, step: int, manifest: dict[str, Any]) -> list[str]:
-        def check_own_files() -> list[str | None]:
+        check = self._checks_ahead.pop(step, None) or self._start_check(step, manifest)
+        return [fault for found in check.results() for fault in found if fault]
+
+    def _start_check(self, step: int, manifest: dict[str, Any]) -> BackgroundWork[list[str | None]]:
+        def check_own_files(_: Callable[[], None]) -> list[str | None]:
             return [
                 fault_in(self.folders.folder(step) / file.name, manifest["checksums"][file.name])
                 for file in owned_files(manifest["parts"], self._ranks.world_size)
                 if file.owner == self._ranks.rank
             ]
 
-        return [fault for found in self._ranks.gather(check_own_files) for fault in found if fault]
+        return BackgroundWork(self._ranks, check_own_files)
 
     def _set_aside(self, damaged: dict[int, str], whole_step: int) -> None:
         for step, fault in damaged.items():
