@@ -29,7 +29,13 @@ def slowed(tmp_path_factory):
         yield campaign, run_ranks(script, campaign.folder, 2, spec_file)
 
 
-def test_a_slow_rank_is_named_with_its_node_in_the_log_and_the_status(slowed):
+def test_the_log_names_a_slow_rank_once_with_its_node(slowed):
+    log = (slowed[0].folder / "0.out").read_text()
+    assert log.count("longer than the others: rank 1 on nid001 (") == 1
+
+
+def test_the_status_names_it_too_with_the_way_out(slowed):
+    pytest.importorskip("snakemake", reason="LUMI's image does not run the login node's commands")
     campaign, _ = slowed
     (status,) = json.loads(campaign.manyt5("status", "--json"))["models"]
     ((rank, node, ratio),) = (each.values() for each in status["slow_ranks"])
@@ -38,7 +44,6 @@ def test_a_slow_rank_is_named_with_its_node_in_the_log_and_the_status(slowed):
     assert f"rank 1 on nid001 ({ratio:.2f} times)" in warning
     assert '`exclude: "nid001"`' in warning
     assert "`manyt5 cancel x`" in warning
-    assert (campaign.folder / "0.out").read_text().count(f"warning: {warning}") == 1
     assert warning in campaign.manyt5("status")
 
 
