@@ -57,7 +57,10 @@ def test_the_page_s_stage_and_task_are_planned_run_shown_and_retired(campaign, t
     assert len(pieces) == campaign.manifest(folder / "vocabulary")["pieces"] == 448
     scores = json.loads((folder / "scores.json").read_text())
     found = scores.pop("last_token")[FINISHED]
-    assert (found["sentences"], scores) == (5, scores_before)
+    assert found["sentences"] == 5
+    # The stored scores are of the first release, which had no floors.
+    for task in ("held_out", "multiblimp", "ner"):
+        assert scores[task][FINISHED].items() >= scores_before[task][FINISHED].items()
     assert 0 < found["loss"] < 30
     assert "### The last token of a sentence" in (folder / "hf/README.md").read_text()
     assert entry("status")["stage"] == "done"
