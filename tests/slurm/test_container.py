@@ -11,17 +11,11 @@ from manyt5.workflow.shell import python_line
 from support import text
 from support.campaigns import Campaign
 from support.cluster import ACCOUNT
-from support.image import MODULE
+from support.image import MODULE, environments
 from support.waiting import wait_for
 
 pytestmark = [pytest.mark.slurm, pytest.mark.container]
 MODEL = "nld_Latn"
-
-
-def environments(campaign, rule):
-    """Gives what each of the rule's tasks found inside the container."""
-    files = sorted(campaign.folder.glob(f"env-{rule}-*"))
-    return [dict(line.partition("=")[::2] for line in f.read_text().splitlines()) for f in files]
 
 
 @pytest.mark.whole_path

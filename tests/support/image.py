@@ -19,6 +19,13 @@ _ENTRY_POINT = """\
 [ -z "$SLURM_PROCID" ] || env >"env-$SLURM_JOB_NAME-$SLURM_PROCID.txt"
 exec "$@"
 """
+# Only the second image has this Python. It notes its environment wherever it is run.
+SECOND_PYTHON = "/second-python"
+_SECOND_PYTHON = """\
+#!/bin/sh
+env >"env-${SLURM_JOB_NAME:-login-node}-$SLURM_PROCID.txt"
+exec python "$@"
+"""
 
 
 def why_no_image():
@@ -49,6 +56,12 @@ class Image:
         lines = [f'append_path("SINGULARITY_BIND", "{each}", ",")' for each in project_folders]
         text.write(self.modules / f"{MODULE}.lua", "\n".join(lines).encode())
 
+    def build_second(self, path):
+        """Builds an image with another Python, and with IMAGE=second in its environment."""
+        archive = self.path.with_name("second.tar")
+        _write_docker_archive(archive, {SECOND_PYTHON[1:]: _SECOND_PYTHON.encode()}, "second")
+        self.call("singularity", "build", path, f"docker-archive:{archive}")
+
     def call(self, *command, succeeds=True, cwd=None, **variables):
         environment = self._with_runtime(os.environ) | variables
         run = subprocess.run(
@@ -64,15 +77,24 @@ class Image:
 
     def host(self, campaign, overlay):
         """Gives a campaign that is on the LUMI profile its container and module back."""
-        campaign.environment = self._with_runtime(campaign.environment)
+        self.give_runtime(campaign)
         (campaign.folder / "envs/lumi-overlay.sqsh").symlink_to(overlay)
         del campaign.config["site"]["modules"]
         site = {"container": str(self.path), "module_paths": [str(self.modules)]}
         return campaign.configure(site=site | {"cache_root": str(campaign.folder.parent)})
 
+    def give_runtime(self, campaign):
+        campaign.environment = self._with_runtime(campaign.environment)
+
     def _with_runtime(self, environment):
         path = f"{environment['PATH']}:{SITE}/runtime/bin"
         return {**environment, **self.environment, "PATH": path, "PYTHONPATH": ""}
+
+
+def environments(campaign, rule):
+    """Gives what each of the rule's tasks found inside the container."""
+    files = sorted(campaign.folder.glob(f"env-{rule}-*"))
+    return [dict(line.partition("=")[::2] for line in f.read_text().splitlines()) for f in files]
 
 
 def _lmod_variables():
@@ -96,13 +118,14 @@ def _tar(files, links=None):
     return content.getvalue()
 
 
-def _write_docker_archive(path):
-    links = {name: f"usr/{name}" for name in ("bin", "sbin", "lib", "lib64")}
+def _write_docker_archive(path, programs=None, name="first"):
+    links = {each: f"usr/{each}" for each in ("bin", "sbin", "lib", "lib64")}
     # The runtime adds the user to these two only if they exist.
     empty = dict.fromkeys(["etc/passwd", "etc/group", "usr/.bound"], b"")
-    layer = _tar({"entry-point": _ENTRY_POINT.encode(), **empty}, links)
+    layer = _tar({"entry-point": _ENTRY_POINT.encode(), **(programs or {}), **empty}, links)
     # As in LUMI's image, the packages are on PYTHONPATH.
     variables = [
+        f"IMAGE={name}",
         f"PATH={SITE}/python/bin:/usr/bin",
         f"PYTHONPATH={SITE}/python/lib/python3.12/site-packages",
     ]
@@ -114,5 +137,5 @@ def _write_docker_archive(path):
     }
     manifest = [{"Config": "config.json", "RepoTags": ["image:test"], "Layers": ["layer.tar"]}]
     documents = {"config.json": config, "manifest.json": manifest}
-    files = {name: json.dumps(document).encode() for name, document in documents.items()}
+    files = {file: json.dumps(document).encode() for file, document in documents.items()}
     path.write_bytes(_tar(files | {"layer.tar": layer}))

@@ -1,5 +1,6 @@
 """A contract is what a workflow tells the executor about a job."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,8 @@ class Contract:
     waits_on: Path | None = None
     sbatch_options: Mapping[str, str | bool] = field(default_factory=dict)
     srun_options: Sequence[str] = ()
+    # This Python, which needs submitit, starts the job's tasks on its nodes.
+    host_python: str = sys.executable
 
     def __repr__(self) -> str:
         return f"Contract({self.identity})"

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
@@ -104,6 +106,20 @@ class Ledger:
         """A controller killed inside `sbatch` never learnt the id, but the job notes it too."""
         noted = self.folder_of(submission) / "id"
         return submission.id or (noted.read_text() if noted.exists() else None)
+
+    def is_own(self, allocation: slurm.Allocation) -> bool:
+        """Tells a stay of this job from another's. After a move, an id may be any job's."""
+        title = self.job_name.rpartition("-")[0]
+        return allocation.name is None or allocation.name.rpartition("-")[0] == title
+
+    @property
+    def open_partition(self) -> str | None:
+        """Gives the partition that the open submission's batch script asks for, if it names one."""
+        submission = self.open_submission
+        for script in self.folder_of(submission).glob("*.sh") if submission else ():
+            if asked := re.search(rb"(?m)^#SBATCH --partition=(.+)$", script.read_bytes()):
+                return shlex.split(os.fsdecode(asked[1]))[0]
+        return None
 
     def rewrite_shell_line(self, rewrite: Callable[[str], str]) -> bool:
         """Changes what the submitted job runs from its next start on, and tells whether it did."""

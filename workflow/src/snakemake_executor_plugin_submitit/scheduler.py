@@ -48,8 +48,9 @@ class Scheduler:
         outside = [job for job in jobs if job.ledger.job_name not in by_name]
         states: dict[str, str] = {}
         with suppress(slurm.NoAnswerError):
-            ids = filter(None, (job.open_id for job in outside))
-            states = {allocation.id: allocation.state for allocation in slurm.allocations(ids)}
+            ledgers = {id_: job.ledger for job in outside if (id_ := job.open_id)}
+            stays = (stay for stay in slurm.allocations(ledgers) if stay.id in ledgers)
+            states = {stay.id: stay.state for stay in stays if ledgers[stay.id].is_own(stay)}
         for job in jobs:
             job.had_error = False
             with _shielded(job):

@@ -61,6 +61,8 @@ class Allocation:
     seconds: int
     nodes: int
     cores: int
+    # Accounting may learn how a job ended before it learns its name.
+    name: str | None = None
 
 
 def ask(*command: str, timeout_seconds: float = TIMEOUT_SECONDS) -> str:
@@ -110,16 +112,18 @@ def allocations(ids: Iterable[str], timeout_seconds: float = TIMEOUT_SECONDS) ->
     """Gives the jobs' stays, oldest first. Accounting lags by seconds, and may forget a job."""
     if not (listed := ",".join(ids)):
         return []
-    columns = "--format=JobIDRaw,State,ElapsedRaw,NNodes,AllocCPUS"
+    columns = "--format=JobIDRaw,State,ElapsedRaw,NNodes,AllocCPUS,JobName"
     query = ("sacct", "--allocations", "--duplicates", "--noheader", "--parsable2", "--noconvert")
     answer = ask(*query, columns, f"--jobs={listed}", timeout_seconds=timeout_seconds)
-    rows = (line.split("|") for line in answer.splitlines())
-    return [
-        # A state can be "CANCELLED by 1234".
-        Allocation(row[0], row[1].split(" ")[0], *map(int, row[2:]))
-        for row in rows
-        if len(row) == 5 and all(map(str.isdigit, row[2:]))
-    ]
+    rows = (line.split("|", 5) for line in answer.splitlines())
+    stays = []
+    for id_, state, *counts, name in (row for row in rows if len(row) == 6):
+        if all(map(str.isdigit, counts)):
+            seconds, nodes, cores = map(int, counts)
+            known_name = None if name in ("", "allocation") else name
+            # A state can be "CANCELLED by 1234".
+            stays.append(Allocation(id_, state.split(" ")[0], seconds, nodes, cores, known_name))
+    return stays
 
 
 def release(job_id: str) -> bool:

@@ -10,7 +10,6 @@ import os
 import re
 import runpy
 import shlex
-import sys
 from pathlib import Path
 
 import submitit
@@ -83,9 +82,10 @@ def submit(folder: Path, job_name: str, request: Request, contract: Contract) ->
         f"--cpus-per-task={request.cores_per_task}",
         *contract.srun_options,
     ]
-    run_script = shlex.join([sys.executable, str(script)])
+    run_script = shlex.join([contract.host_python, str(script)])
     # Without -P, a random.py in the working folder would take the standard library's place.
-    executor = submitit.SlurmExecutor(folder, python=shlex.join([*srun, sys.executable, "-P"]))
+    python = shlex.join([*srun, contract.host_python, "-P"])
+    executor = submitit.SlurmExecutor(folder, python=python)
     executor.update_parameters(
         job_name=job_name,
         partition=request.partition,

@@ -147,5 +147,5 @@ def pilot_folder(results: Results, site: Site, hardware: Hardware, settings: Mod
     # A pilot tries only what the settings leave open.
     fixed = identity_values(settings, {"optimiser", "sequences_per_device", "compile", "attention"})
     fixed |= {"has_dropout": True} if settings.dropout else {}
-    key = [site.software, devices, identity_values(work), fixed]
+    key = [site.on(site.gpu_partition).software, devices, identity_values(work), fixed]
     return results.pilots / fingerprint({"pilot": key})

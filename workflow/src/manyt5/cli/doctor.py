@@ -10,8 +10,9 @@ from manyt5.stages.graph import Graph
 from manyt5.stages.registry import STAGES
 from manyt5.stages.stage import AnyStage
 from manyt5.workflow import preflight
+from manyt5.workflow.machines import runs_here
 from manyt5.workflow.made_inputs import without_made_input
-from manyt5.workflow.software import software_problems
+from manyt5.workflow.software import package_problems, set_up_problems
 from snakemake_executor_plugin_submitit import slurm
 
 
@@ -27,9 +28,10 @@ def doctor(graph: Graph, config_files: Sequence[Path]) -> bool:
         checks["partitions"] = lambda: _partition_problems(stages, site)
     decontaminates = any(each.settings.decontaminate for each in graph.campaign.languages.values())
     matcher = ["hyperscan"] if decontaminates else []
-    checks["image" if site.container else "software"] = lambda: (
-        list(preflight.container_problems(site)) or software_problems(site, matcher)
-    )
+    for partition in preflight.software_partitions(stages, site):
+        # Only the shard stage uses the matcher.
+        also = matcher if site.on(partition) == site.on(site.cpu_partition) else []
+        checks[_software_heading(site, partition)] = partial(_software, site, partition, also)
     for heading in sorted({kind.input_heading for kind in STAGES}):
         own = [stage for stage in stages if stage.input_heading == heading]
         checks[heading] = partial(preflight.input_problems, own)
@@ -49,6 +51,19 @@ def doctor(graph: Graph, config_files: Sequence[Path]) -> bool:
             print(f"        - {problem}")
         is_healthy &= not problems
     return is_healthy
+
+
+def _software_heading(site: Site, partition: str | None) -> str:
+    heading, name = "image" if site.on(partition).container else "software", partition or "default"
+    if name in site.partitions_with_software:
+        heading += f" of {name}"
+    if not runs_here(site, partition):
+        heading += " (its files only; `manyt5 pilot` or a job tries it on its own nodes)"
+    return heading
+
+
+def _software(site: Site, partition: str | None, also: Sequence[str]) -> list[str]:
+    return set_up_problems(site, partition) or package_problems(site, partition, also)
 
 
 def _account_problems(site: Site) -> Iterator[str]:

@@ -13,6 +13,7 @@ from manyt5.stages.graph import Graph
 from manyt5.workflow.known_jobs import check_model_name
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
+from manyt5.workflow.software import checked_site_here
 
 _CORES = 4
 
@@ -42,7 +43,9 @@ def export_step(campaign: Campaign, model: str, step: int | None, best: bool) ->
     with tempfile.TemporaryDirectory(dir=campaign.results.control) as folder:
         spec_file = Path(folder, "spec.json")
         spec_file.write_bytes(spec.file_content())
-        line = worker_line(campaign.config.site, snapshot.path, spec_file, _CORES)
+        line = worker_line(
+            checked_site_here(campaign.config.site), snapshot.path, spec_file, _CORES
+        )
         if subprocess.call(["bash", "-c", line]):
             raise UserError(f"step {step} of {model} was not exported; the cause is above")
     print(spec.folder)

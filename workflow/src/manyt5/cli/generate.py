@@ -1,4 +1,4 @@
-"""`manyt5 generate` tries a model on this machine, in the jobs' Python and container."""
+"""`manyt5 generate` tries a model on this machine, in the CPU jobs' Python and container."""
 
 import subprocess
 import tempfile
@@ -10,9 +10,9 @@ from manyt5.results.paths import WEIGHTS
 from manyt5.settings.generation import GenerationRequest
 from manyt5.sources.pretrained import Pretrained
 from manyt5.workflow.known_jobs import check_model_name
-from manyt5.workflow.preflight import container_problems
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
+from manyt5.workflow.software import checked_site_here
 
 
 def generate(
@@ -24,8 +24,7 @@ def generate(
     most_tokens: int | None,
 ) -> int:
     check_model_name(model, campaign.scored_models, "model")
-    if problems := list(container_problems(campaign.config.site)):
-        raise UserError(*problems)
+    site = checked_site_here(campaign.config.site)
     finetune = campaign.finetunes.get(model)
     request = GenerationRequest(
         folder=_folder_of(campaign, model, step),
@@ -41,7 +40,7 @@ def generate(
     with tempfile.TemporaryDirectory(dir=campaign.results.control) as folder:
         path = Path(folder, "request.json")
         path.write_text(request.model_dump_json(exclude_defaults=True), encoding="utf-8")
-        line = worker_line(campaign.config.site, snapshot.path, path, cores=1)
+        line = worker_line(site, snapshot.path, path, cores=1)
         return subprocess.call(["bash", "-c", f"{line} --generate"])
 
 

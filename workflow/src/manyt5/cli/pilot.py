@@ -37,9 +37,15 @@ def run_pilot(graph: Graph, model: str | None) -> None:
     check_model_name(model, models, "model")
     stage = PilotStage(graph, model)
     spec = stage.spec
-    if problems := [*preflight.site_problems(site), *limit_problems([stage])]:
+    if problems := [*preflight.site_problems(site, [stage]), *limit_problems([stage])]:
         raise UserError(*problems)
     job = Job(stage, Snapshot(spec.results))
+    partition = job.resources.slurm_partition
+    if site.on(partition).software != site.on(site.gpu_partition).software:
+        say(
+            f"warning: the pilot runs in the software of {partition}, which is not the "
+            "trainings', so its findings may not hold for them; give both partitions the same"
+        )
     job.prepare()
     if site.scheduler == "local":
         subprocess.call(["bash", "-c", shown_and_logged(job.shell_line(1), [job.log])])

@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +12,8 @@ from manyt5.files.sharing import make_shared_folder
 from manyt5.files.storage import write_atomically
 from manyt5.results.paths import Results
 from manyt5.workflow.jobs import RENEWED_VARIABLE
+from manyt5.workflow.machines import host_python
+from manyt5.workflow.software import host_python_problems
 from snakemake_executor_plugin_submitit import slurm
 from snakemake_executor_plugin_submitit.ledger import Ledger
 from snakemake_executor_plugin_submitit.submission import (
@@ -72,7 +73,10 @@ def make_room_for_controller(campaign: Campaign) -> None:
 
 def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) -> None:
     site, results = campaign.config.site, campaign.results
-    command = [sys.executable, "-P", "-m", "snakemake", "--profile", str(campaign.profile)]
+    if problems := list(host_python_problems(site, site.cpu_partition)):
+        raise UserError(*problems)
+    python = host_python(site, site.cpu_partition)
+    command = [python, "-P", "-m", "snakemake", "--profile", str(campaign.profile)]
     account = os.environ.get("SBATCH_ACCOUNT")
     script = _SCRIPT.format(
         exports=f"export SBATCH_ACCOUNT={shlex.quote(account)}" if account else "",

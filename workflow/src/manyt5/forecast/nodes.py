@@ -23,18 +23,19 @@ def with_nodes(
     start: TokenizedText | PretrainingState,
     speeds: Speeds,
 ) -> ModelSettings:
-    """Gives the settings with a number of nodes. A started run keeps the devices that it had."""
+    """Gives the settings with a number of nodes.
+
+    A started run keeps the devices that it had, unless this partition cannot give it as many.
+    """
     if settings.nodes != AUTO or hardware.single_node:
         return settings
+    partition = site.partition(site.gpu_partition)
     if isinstance(start, PretrainingState):
         nodes, left_over = divmod(start.layout.devices, hardware.devices_per_node)
-        if not left_over:
+        if not left_over and nodes <= (partition.max_nodes or nodes):
             return settings.model_copy(update={"nodes": nodes})
     run, devices = pretraining_run(settings, hardware, start), hardware.devices_per_node
-    work, partition = (
-        workload(settings, run.vocab_size, run.precision),
-        site.partition(site.gpu_partition),
-    )
+    work = workload(settings, run.vocab_size, run.precision)
 
     def fits(nodes: int) -> bool:
         chosen = as_run(settings, run).model_copy(update={"nodes": nodes})

@@ -129,15 +129,20 @@ def budget_problem(billed_gpu_hours: float, campaign: Campaign) -> str | None:
 
 def limit_problems(stages: Sequence[AnyStage]) -> list[str]:
     """Names the jobs that ask for more than their partition allows."""
-    jobs: dict[tuple[str, str], list[str]] = {}
+    jobs: dict[tuple[str, str, str], list[str]] = {}
     for stage in (stage for stage in stages if stage.site.scheduler != "local"):
         resources = stage.resources()
-        for excess in exceeded_limits(resources, stage.site.partition(resources.slurm_partition)):
-            jobs.setdefault((stage.spec.rule, excess), []).append(stage.spec.label)
+        partition = stage.site.partition(resources.slurm_partition)
+        has_too_many_nodes = resources.nodes > (partition.max_nodes or resources.nodes)
+        is_stated = has_too_many_nodes and stage.trainings
+        advice = f"set `nodes: {partition.max_nodes}` or fewer" if is_stated else "ask for less"
+        for excess in exceeded_limits(resources, partition):
+            jobs.setdefault((stage.spec.rule, excess, advice), []).append(stage.spec.label)
+    # The names come last, since the plan's summary cuts a long list short.
     return [
-        f"{rule} asks for {excess} ({', '.join(labels)}); ask for less, or choose another "
-        "partition under `site`"
-        for (rule, excess), labels in jobs.items()
+        f"{rule} asks for {excess}; {advice}, or choose another partition under `site` "
+        f"({', '.join(labels)})"
+        for (rule, excess, advice), labels in jobs.items()
     ]
 
 

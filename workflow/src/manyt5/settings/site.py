@@ -1,19 +1,27 @@
 """A site is the machine that a campaign runs on, as a profile's `site.yaml` describes it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from manyt5.files.values import Auto, Keyword, Maybe, Strict, Switch
 from manyt5.settings import limits
 
 Accelerator = Literal["rocm", "cuda", "cpu"]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+# A partition may have these in place of the site's.
+SOFTWARE_KEYS = (
+    *("python", "container", "container_command", "container_binds", "overlay"),
+    *("module_paths", "modules"),
+)
 
 
 class Partition(Strict):
-    """These limits say what one job may ask of a partition. An unknown one is left to Slurm."""
+    """A partition has limits on what one job may ask of it, and may have software of its own.
+
+    An unknown limit is left to Slurm.
+    """
 
     max_minutes: limits.Tally = 24 * 60
     max_nodes: Maybe[limits.Units] = None
@@ -22,6 +30,27 @@ class Partition(Strict):
     memory_gib_per_node: Maybe[limits.Amount] = None
     devices_per_node: Maybe[limits.Units] = None
     whole_nodes: Switch = False
+
+    # One of these that is left out comes from the site, and one that is null is switched off.
+    python: Maybe[str] = None
+    container: Maybe[str] = None
+    container_command: Maybe[list[str]] = None
+    container_binds: Maybe[list[str]] = None
+    overlay: Maybe[str] = None
+    module_paths: Maybe[list[str]] = None
+    modules: Maybe[list[str]] = None
+    # This starts the jobs, outside the container, on nodes that cannot run the controller's Python.
+    host_python: Maybe[str] = None
+
+    @property
+    def has_own_software(self) -> bool:
+        return bool(self.host_python) or not self.model_fields_set.isdisjoint(SOFTWARE_KEYS)
+
+    @model_serializer(mode="wrap")
+    def _without_inherited(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leaves out the software that is not stated, since null would mean something else."""
+        inherited = {*SOFTWARE_KEYS, "host_python"} - self.model_fields_set
+        return {key: value for key, value in dump(self).items() if key not in inherited}
 
     def minutes_on(self, nodes: int) -> int:
         """Gives the longest time limit that a job on so many nodes may have."""
@@ -88,3 +117,22 @@ class Site(Strict):
 
     def partition(self, name: str | None) -> Partition:
         return self.partitions.get(name or "default", Partition())
+
+    @property
+    def partitions_with_software(self) -> list[str]:
+        """Names the partitions that have software of their own. One machine has no partitions."""
+        own = (name for name, each in self.partitions.items() if each.has_own_software)
+        return list(own) if self.scheduler == "slurm" else []
+
+    def on(self, name: str | None) -> Self:
+        """Gives the site as a job on this partition finds it, with the partition's own software."""
+        if (name or "default") not in self.partitions_with_software:
+            return self
+        partition, changes = self.partition(name), {}
+        for key in partition.model_fields_set.intersection(SOFTWARE_KEYS):
+            value = getattr(partition, key)
+            changes[key] = Site.model_fields[key].get_default() if value is None else value
+        site = self.model_copy(update=changes)
+        if not site.container and not site.python:
+            return site.model_copy(update={"python": partition.host_python})
+        return site

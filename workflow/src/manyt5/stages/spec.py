@@ -168,7 +168,10 @@ class RankSpec(Spec):
 def rank_job_fields(campaign: Campaign, seed: int | None = None) -> dict[str, Any]:
     """Gives the fields that are the same in every `RankSpec` of a campaign."""
     site = campaign.config.site
-    set_up = fingerprint(site.software | {"gpu_partition": site.gpu_partition})
+    parts = site.on(site.gpu_partition).software | {"gpu_partition": site.gpu_partition}
+    if host_python := site.partition(site.gpu_partition).host_python:
+        parts["host_python"] = host_python
+    set_up = fingerprint(parts)
     needs_proof = site.scheduler != "local" and site.prove_first
     return {
         "results_root": campaign.results.root,

@@ -9,6 +9,7 @@ from manyt5.results.paths import PROGRESS
 from manyt5.settings.site import Site
 from manyt5.stages.spec import RankSpec, Spec
 from manyt5.stages.stage import AnyStage
+from manyt5.workflow.machines import host_python
 from manyt5.workflow.site_proof import current_proof
 from snakemake_executor_plugin_submitit import Contract
 
@@ -44,6 +45,7 @@ def contract_for(stage: AnyStage, resources: Resources) -> Contract:
         waits_on=spec.results.job_folder(during.spec.rule, during.spec.label) if during else None,
         sbatch_options=sbatch_options,
         srun_options=[f"--cpu-bind=mask_cpu:{','.join(site.cpu_masks)}"] if is_bound else [],
+        host_python=host_python(site, resources.slurm_partition),
     )
 
 

@@ -50,7 +50,8 @@ class Job:
         if self._refusal:
             return failing_line(self._refusal)
         # Beside the controller, a job runs in the controller's own Python.
-        site = Site() if self.stage.runs_beside_controller else self.stage.site
+        is_beside = self.stage.runs_beside_controller
+        site = Site() if is_beside else self.stage.site.on(self.resources.slurm_partition)
         return worker_line(site, self._snapshot.path, self._spec_file, cores)
 
     def prepare(self) -> None:

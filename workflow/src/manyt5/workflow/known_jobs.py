@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -161,13 +160,18 @@ def cancel_outdated(
 
 
 def move_to_set_up(jobs: Iterable[KnownJob], site: Site) -> list[KnownJob]:
-    """Gives submitted jobs the site's present image, modules and environment, and lists them.
+    """Gives submitted jobs their partition's present image, modules and variables, and lists them.
 
     A job keeps its code and its spec. One that is running changes over at its next start.
     """
     if site.scheduler != "slurm":
         return []
-    rewrite = partial(with_set_up_of, site)
+
+    def move(ledger: Ledger) -> bool:
+        return ledger.rewrite_shell_line(
+            lambda line: with_set_up_of(site.on(ledger.open_partition), line)
+        )
+
     submitted = (job for job in jobs if job.ledger.open_submission and not job.is_own_rule)
     unfinished = (job for job in submitted if not job.is_finished)
-    return [job for job in unfinished if job.ledger.rewrite_shell_line(rewrite)]
+    return [job for job in unfinished if move(job.ledger)]

@@ -33,7 +33,8 @@ def _activity(
     stays: Mapping[str, Sequence[slurm.Allocation]],
 ) -> JobActivity:
     ids = job.slurm_ids
-    own = [stay for id_ in ids for stay in stays.get(id_, [])]
+    own = [stay for id_ in dict.fromkeys(ids) for stay in stays.get(id_, [])]
+    own = list(filter(job.ledger.is_own, own))
     queued = (queue or {}).get(job.ledger.job_name)
     is_locked = not queued and job.holds_its_folder and not job.is_finished
     state = None
@@ -43,8 +44,8 @@ def _activity(
         state = "RUNNING"
     elif ids and job.ledger.submissions[-1].cancelled_as:
         state = job.ledger.submissions[-1].cancelled_as
-    elif ids and stays.get(ids[-1]):
-        state = stays[ids[-1]][-1].state
+    elif latest := [stay for stay in own if stay.id == ids[-1]]:
+        state = latest[-1].state
     elif ids:
         state = job.ledger.submissions[-1].end_state or "UNKNOWN"
     return JobActivity(

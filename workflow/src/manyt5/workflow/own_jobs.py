@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ from manyt5.results.paths import CANCELLED, MANIFEST, PROGRESS
 from manyt5.results.records import fingerprint
 from manyt5.workflow.contracts import sbatch_options_of
 from manyt5.workflow.jobs import RENEWED_VARIABLE
+from manyt5.workflow.machines import host_python
+from manyt5.workflow.shell import PARTITION_VARIABLE
 from manyt5.workflow.snakemake_internals import OwnJob
+from manyt5.workflow.software import host_python_problems
 from snakemake_executor_plugin_submitit.contract import Contract, Request
 from snakemake_executor_plugin_submitit.ledger import Ledger
 from snakemake_executor_plugin_submitit.task import GAVE_UP, read_progress
@@ -55,6 +59,12 @@ class OwnJobs:
         self._write_spec(job)
         if not self.is_unfinished(job) or not all(map(os.path.lexists, job.outputs)):
             manifest.unlink(missing_ok=True)
+        partition = self._partition(job)
+        python = host_python(self._site, partition)
+        if self._site.partition(partition).has_own_software:
+            started = snakemake_line.replace(shlex.quote(sys.executable), shlex.quote(python), 1)
+            name = shlex.quote(partition or "default")
+            snakemake_line = f"export {PARTITION_VARIABLE}={name} && {started}"
         # Nothing says that the command can resume, so a failure is final, as anywhere in Snakemake.
         line = f"({snakemake_line}) || exit {GAVE_UP}; "
         line += f"printf %s {shlex.quote(content)} > {shlex.quote(str(manifest))}"
@@ -65,18 +75,23 @@ class OwnJobs:
             progress_file=folder / PROGRESS,
             retries_without_progress=0,
             restore_outputs=lambda: read_progress(manifest) == content,
-            objection=lambda: read_failure(folder) or _resource_problem(job),
+            objection=lambda: (
+                read_failure(folder)
+                or _resource_problem(job)
+                or next(host_python_problems(self._site, partition), None)
+            ),
             explain_failure=lambda how: read_failure(folder) or how,
             sbatch_options=sbatch_options_of(self._site),
+            host_python=python,
         )
         return self._request(job, line), contract
 
+    def _partition(self, job: OwnJob) -> str | None:
+        usual = self._site.gpu_partition if _gpus(job) else self._site.cpu_partition
+        return str(job.resources.get("slurm_partition") or usual or "") or None
+
     def _request(self, job: OwnJob, shell_line: str) -> Request:
-        asked, site = job.resources, self._site
-        gpus = int(asked.get("gpu") or asked.get("gpus") or asked.get("gpus_per_node") or 0)
-        partition = asked.get("slurm_partition") or (
-            site.gpu_partition if gpus else site.cpu_partition
-        )
+        asked, site, partition = job.resources, self._site, self._partition(job)
         return Request(
             shell_line=shell_line,
             partition=partition,
@@ -84,7 +99,7 @@ class OwnJobs:
             nodes=1,
             tasks_per_node=1,
             cores_per_task=asked.get("cpus_per_task", job.threads),
-            gpus_per_node=gpus,
+            gpus_per_node=_gpus(job),
             mem_mb=asked.get("mem_mb", _DEFAULT_MEM_MB),
             runtime=asked.get("runtime")
             or min(_DEFAULT_MINUTES, site.partition(partition).max_minutes),
@@ -111,6 +126,11 @@ class OwnJobs:
     def _ledger(self, job: OwnJob) -> Ledger:
         folder = self._folder(job)
         return Ledger.open(folder, f"{job.rule}-{folder.name}")
+
+
+def _gpus(job: OwnJob) -> int:
+    asked = job.resources
+    return int(asked.get("gpu") or asked.get("gpus") or asked.get("gpus_per_node") or 0)
 
 
 def _identity(job: OwnJob) -> str:

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from manyt5.campaign.campaign import Campaign
 from manyt5.files.sharing import permission_advice
@@ -16,21 +15,28 @@ from manyt5.settings.site import Site
 from manyt5.stages.registry import STAGES
 from manyt5.stages.stage import AnyStage
 from manyt5.workflow.shell import overlay_of
-from manyt5.workflow.software import software_problems
+from manyt5.workflow.software import package_problems, set_up_problems
 from manyt5.workflow.space import file_sizes, free_space
 
 
 def problems_before_running(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]:
-    return [
+    problems = [
         *stage_problems(stages, campaign),
-        *site_problems(campaign.config.site),
+        *site_problems(campaign.config.site, stages),
         *budget_problems(stages, campaign),
     ]
+    return list(dict.fromkeys(problems))
 
 
 def stage_problems(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]:
+    site = campaign.config.site
     return [
         *input_problems(stages),
+        *(
+            each
+            for name in software_partitions(stages, site)
+            for each in set_up_problems(site, name)
+        ),
         *limit_problems(stages),
         *permission_problems(stages),
         *space_problems(stages, campaign),
@@ -56,9 +62,11 @@ def budget_problems(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]
     return [problem] if problem else []
 
 
-def site_problems(site: Site) -> list[str]:
-    checks = (account_problems, slurm_problems, container_problems, missing_module_problems)
-    return [problem for check in checks for problem in check(site)]
+def site_problems(site: Site, stages: Sequence[AnyStage] = ()) -> list[str]:
+    problems = [*account_problems(site), *slurm_problems(site)]
+    for partition in software_partitions(stages, site):
+        problems += partition_problems(site, partition)
+    return list(dict.fromkeys(problems))
 
 
 def account_problems(site: Site) -> Iterator[str]:
@@ -74,18 +82,19 @@ def slurm_problems(site: Site) -> Iterator[str]:
         yield "Slurm's commands are not on the PATH; run on a login node, or use profiles/local"
 
 
-def missing_module_problems(site: Site) -> list[str]:
-    """Asks the container itself, but only if the overlay that the site names is not built."""
-    is_unbuilt = site.container and site.overlay and not overlay_of(site)
-    return software_problems(site) if is_unbuilt and not any(container_problems(site)) else []
+def software_partitions(stages: Sequence[AnyStage], site: Site) -> list[str | None]:
+    """Gives one partition for each set of software that these stages' jobs run in."""
+    own = site.partitions_with_software
+    used = (stage.resources().slurm_partition for stage in stages) if own else ()
+    by_software = {(name or "default") in own and (name or "default"): name for name in used}
+    return list(by_software.values()) or [site.cpu_partition]
 
 
-def container_problems(site: Site) -> Iterator[str]:
-    if site.container and "://" not in site.container and not Path(site.container).exists():
-        yield (
-            f"the container {site.container} does not exist; set `container` under `site` to "
-            "another image, or to null for none"
-        )
+def partition_problems(site: Site, partition: str | None) -> list[str]:
+    """Asks the container itself, but only if the overlay that goes with it is not built."""
+    problems, there = set_up_problems(site, partition), site.on(partition)
+    is_unbuilt = there.container and there.overlay and not overlay_of(there)
+    return package_problems(site, partition) if is_unbuilt and not problems else problems
 
 
 def space_problems(stages: Sequence[AnyStage], campaign: Campaign) -> Iterator[str]:

@@ -9,8 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from manyt5.settings.site import Site
+from manyt5.workflow.machines import site_here
 
 OVERLAY_MOUNT = "/user-software"
+# This names a job's entry under `partitions` where Slurm's own name for the partition may not.
+PARTITION_VARIABLE = "MANYT5_PARTITION"
 
 
 def _module_steps(site: Site) -> list[str]:
@@ -77,10 +80,20 @@ def python_line(site: Site, arguments: Sequence[str]) -> str:
 
 
 def container_script(site: Site) -> str:
-    """Gives a script that runs its arguments with the site's modules, variables and container."""
+    """Gives a script that runs its arguments with the software of the partition that it is on."""
+    if not site.partitions_with_software:
+        return f"{_container_line(site)}\n"
+    cases = {shlex.quote(name): site.on(name) for name in site.partitions_with_software}
+    cases |= {"''": site_here(site), "*": site}
+    lines = [f"{pattern}) {_container_line(each)} ;;" for pattern, each in cases.items()]
+    partition = f'"${{{PARTITION_VARIABLE}:-${{SLURM_JOB_PARTITION:-}}}}"'
+    return "\n".join([f"case {partition} in", *lines, "esac", ""])
+
+
+def _container_line(site: Site) -> str:
     add_overlay = f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{OVERLAY_MOUNT}" exec "$@"'
     command = _in_container(site, ["sh", "-c", add_overlay, "sh"] if overlay_of(site) else [])
-    return " && ".join([*_preparations(site), f'exec {shlex.join(command)} "$@"']) + "\n"
+    return " && ".join([*_preparations(site), f'exec {shlex.join(command)} "$@"'])
 
 
 def _in_container(site: Site, command: Sequence[str]) -> list[str]:

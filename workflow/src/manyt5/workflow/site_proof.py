@@ -44,11 +44,12 @@ def _count_updates(site: Site, first_proof: Path) -> int:
 
 def _versions(site: Site) -> dict[str, object]:
     """Gives the cluster's versions. One that is unknown just now is left out, and is no change."""
+    image = site.on(site.gpu_partition).container
     questions: dict[str, Callable[[], object]] = {
         "slurm": slurm.version,
         "system": partial(slurm.node_system, site.gpu_partition),
         # A new image may take an old one's name.
-        "image_bytes": lambda: site.container and Path(site.container).stat().st_size,
+        "image_bytes": lambda: image and Path(image).stat().st_size,
     }
     found = {}
     for name, ask in questions.items():

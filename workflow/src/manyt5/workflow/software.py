@@ -1,9 +1,20 @@
-"""This module checks that the Python in which jobs run has the packages that they need."""
+"""This module checks that the software in which jobs run is there, and has what they need."""
 
+import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
+from manyt5.files.errors import UserError
+from manyt5.settings.config import CONFIG_FILE
 from manyt5.settings.site import Site
+from manyt5.workflow.machines import (
+    fits_this_machine,
+    host_python,
+    processor_of,
+    runs_here,
+    site_here,
+)
 from manyt5.workflow.shell import OVERLAY_MOUNT, overlay_of, python_line
 
 _WORKER_MODULES = [
@@ -20,6 +31,79 @@ for name in sys.argv[2:]:
         print("missing", name)
 """
 _TIMEOUT_SECONDS = 60
+
+
+def set_up_problems(site: Site, partition: str | None) -> list[str]:
+    """Checks the files that a partition's jobs start from, and runs none of them."""
+    image, python = site.on(partition).container, host_python(site, partition)
+    missing = [*_missing_image(site, partition), *host_python_problems(site, partition)]
+    of_image, of_python = processor_of(image), processor_of(python)
+    if missing or not of_image or not of_python or of_image == of_python:
+        return missing
+    if site.scheduler == "local":
+        return [_foreign_image(site)]
+    return [
+        f"the container {image} is for {of_image}, but {python}, which starts its jobs, is for "
+        f"{of_python}; under {_place(partition)} in {CONFIG_FILE}, set `container` and "
+        "`host_python` to ones for that partition's nodes (see docs/sites.md)"
+    ]
+
+
+def host_python_problems(site: Site, partition: str | None) -> Iterator[str]:
+    python = site.scheduler == "slurm" and site.partition(partition).host_python
+    # A virtual environment's Python is a link, whose target only those nodes may have.
+    if python and (not os.path.lexists(python) or Path(python).is_dir()):
+        yield (
+            f"there is no Python at {python}; install manyt5 there on one of that partition's "
+            f"nodes (see docs/sites.md), or set `host_python` under {_place(partition)} in "
+            f"{CONFIG_FILE} to another"
+        )
+
+
+def package_problems(site: Site, partition: str | None, also: Iterable[str] = ()) -> list[str]:
+    """Asks a partition's Python for its packages, if this machine can run it."""
+    if not runs_here(site, partition):
+        return []
+    name = partition or "default"
+    where = f"on the partition {name}, " if name in site.partitions_with_software else ""
+    return [where + problem for problem in software_problems(site.on(partition), also)]
+
+
+def checked_site_here(site: Site) -> Site:
+    """Gives the site for a command that works on this machine, and refuses an unusable image."""
+    if runs_here(site, site.cpu_partition):
+        problems = list(_missing_image(site, site.cpu_partition))
+    elif fits_this_machine(site.container):
+        problems = list(_missing_image(site.model_copy(update={"partitions": {}}), None))
+    else:
+        problems = [_foreign_image(site)]
+    if problems:
+        raise UserError(*problems)
+    return site_here(site)
+
+
+def _place(partition: str | None) -> str:
+    return f"`site.partitions.{partition or 'default'}`"
+
+
+def _missing_image(site: Site, partition: str | None) -> Iterator[str]:
+    image = site.on(partition).container
+    if image and "://" not in image and not Path(image).exists():
+        is_own = site.scheduler == "slurm" and (
+            "container" in site.partition(partition).model_fields_set
+        )
+        yield (
+            f"the container {image} does not exist; put an image there (see docs/sites.md), or "
+            f"set `container` under {_place(partition) if is_own else '`site`'} in {CONFIG_FILE} "
+            "to another image, or to null for none"
+        )
+
+
+def _foreign_image(site: Site) -> str:
+    return (
+        f"the container {site.container} is for {processor_of(site.container)}, which this machine "
+        f"cannot run; set `container` under `site` in {CONFIG_FILE} to an image for this machine"
+    )
 
 
 def software_problems(site: Site, also: Iterable[str] = ()) -> list[str]:

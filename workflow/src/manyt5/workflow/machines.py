@@ -1,0 +1,48 @@
+"""A cluster's nodes may have different processors. This module says what can run where."""
+
+import os
+import sys
+from contextlib import suppress
+
+from manyt5.settings.site import Site
+
+_SIF_PROCESSORS = {b"02": "x86_64", b"04": "aarch64", b"06": "ppc64le"}
+_ELF_PROCESSORS = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
+
+
+def processor_of(path: str | None) -> str | None:
+    """Reads what a SIF image or a program is built for, without running it.
+
+    It gives None for anything else, such as a script, a folder or a file that is missing.
+    """
+    header = b""
+    with suppress(OSError), open(path or os.devnull, "rb") as file:  # noqa: PTH123
+        header = file.read(48)
+    if header[32:41] == b"SIF_MAGIC":
+        return _SIF_PROCESSORS.get(header[45:47])
+    if header.startswith(b"\x7fELF"):
+        return _ELF_PROCESSORS.get(int.from_bytes(header[18:20], "little"))
+    return None
+
+
+def host_python(site: Site, partition: str | None) -> str:
+    """Gives the Python that starts a job on a partition's nodes, outside any container."""
+    own = site.partition(partition).host_python
+    # A link is not followed, since that would lead out of a virtual environment.
+    return os.path.abspath(own) if own else sys.executable  # noqa: PTH100
+
+
+def fits_this_machine(image: str | None) -> bool:
+    """Tells whether an image is for this machine's processor, as far as can be known."""
+    return len({processor_of(image), processor_of(sys.executable)} - {None}) < 2
+
+
+def runs_here(site: Site, partition: str | None) -> bool:
+    """Tells whether this machine may run the software of a partition's jobs."""
+    is_foreign = site.scheduler == "slurm" and site.partition(partition).host_python
+    return not is_foreign and fits_this_machine(site.on(partition).container)
+
+
+def site_here(site: Site) -> Site:
+    """Gives the site for work on the login node, with the CPU jobs' software if that runs here."""
+    return site.on(site.cpu_partition) if runs_here(site, site.cpu_partition) else site
