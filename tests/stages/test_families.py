@@ -221,3 +221,8 @@ def test_snakemake_runs_variants_and_a_warm_start_from_a_model_of_the_campaign(c
     overlay = (campaign.results / "report.html").read_text().split('class="overlay"')[1:]
     assert [each.split("</figure>")[0].count("<polyline") for each in overlay] == [4]
     assert "Nothing to be done" in campaign.run()
+
+    assert "These stay" not in campaign.manyt5("clean", "--yes")
+    large = ("train-*.zst", "*.bin", "weight-*", "exp_avg*")
+    assert not [path for pattern in large for path in campaign.results.rglob(pattern)]
+    assert "Nothing to be done" in campaign.run("-n")

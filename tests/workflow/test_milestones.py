@@ -34,6 +34,8 @@ def test_a_milestone_is_scored_before_the_training_ends(campaign, request, site)
     early, final = ({row["step"]: float(row["value"]) for row in rows}[key] for key in ("2", ""))
     assert early > final
     assert 'aria-label="Score over' in (campaign.results / "report.html").read_text()
+    assert "These stay" not in campaign.manyt5("clean", "--yes")
+    assert not campaign.checkpoints(MODEL).steps()
     assert "Nothing to be done" in campaign.run("-n")
 
 

@@ -292,6 +292,23 @@ def retrain(model: Model, profile: Profile = None, config_files: ConfigFiles = N
 
 
 @app.command()
+def clean(
+    models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL...]")] = None,
+    is_dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show it.")] = False,
+    is_agreed: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    profile: Profile = None,
+    config_files: ConfigFiles = None,
+) -> None:
+    """Free the checkpoints, tokens, shards and retired runs that finished work no longer needs."""
+    from manyt5.cli.clean import clean
+
+    def load() -> Graph:
+        return Graph(_campaign(profile, config_files))
+
+    clean(load, models or [], is_dry_run, is_agreed, config_files or [])
+
+
+@app.command()
 def export(
     model: Model,
     step: Annotated[int | None, typer.Option(help="Default: the newest checkpoint.")] = None,

@@ -7,6 +7,7 @@ from pathlib import Path
 from manyt5.campaign.campaign import Campaign
 from manyt5.files.errors import UserError
 from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.cleaned import Cleaned, cleaned
 from manyt5.results.records import fingerprint
 from manyt5.stages.export import ExportSpec
 from manyt5.stages.graph import Graph
@@ -26,9 +27,16 @@ def export_step(campaign: Campaign, model: str, step: int | None, best: bool) ->
         raise UserError("--step and --best are alternatives; give one of them")
     if step is None:
         step = checkpoints.best_step() if best else max(steps, default=None)
+        if cleaned(checkpoints.train_folder) and (trained := campaign.started[model].manifest):
+            # The milestones that are left are neither the newest nor the best.
+            step = trained.best_step if best else trained.steps
     if step not in steps:
         kept = ", ".join(map(str, steps)) or "none"
-        raise UserError(f"{model} has no such checkpoint; the steps that are kept are: {kept}")
+        note = Cleaned.read(checkpoints.train_folder)
+        cause = f", since `manyt5 clean` ran on {note.date}" if note else ""
+        raise UserError(
+            f"{model} has no such checkpoint{cause}; the steps that are kept are: {kept}"
+        )
     base = Graph(campaign).training_of(model).base if model in campaign.finetunes else None
     spec = ExportSpec(
         results_root=campaign.results.root,

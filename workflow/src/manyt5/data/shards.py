@@ -12,10 +12,10 @@ import zstandard
 from numpy.typing import NDArray
 
 from manyt5.files.errors import UserError
-from manyt5.results.paths import SHARD_FILES
+from manyt5.results.paths import HELD_OUT_TEXT, SHARD_FILES
 
 INDEX = "index.npy"
-VALIDATION = "validation.zst"
+VALIDATION = HELD_OUT_TEXT
 BLOCK = np.dtype(
     [
         ("shard", "<u4"),

@@ -10,13 +10,13 @@ from functools import partial
 import numpy as np
 
 from manyt5.data.encoding import Encoder, Tokens
-from manyt5.data.held_out import kept_held_out
 from manyt5.data.parallel import ordered_map
 from manyt5.data.shards import Shards
 from manyt5.data.token_store import TOKENS_PER_FILE, TokenWriter, store_files
 from manyt5.files.errors import UserError
 from manyt5.files.progress import Progress
 from manyt5.files.storage import read_json, write_json
+from manyt5.results.held_out import kept_held_out
 from manyt5.results.paths import PROGRESS, TOKENIZER_MODEL
 from manyt5.results.records import Outcome, finished_manifest
 from manyt5.stages.shard import ShardManifest

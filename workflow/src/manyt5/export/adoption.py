@@ -6,7 +6,16 @@ from pathlib import Path
 
 from manyt5.files.errors import UserError
 from manyt5.results.checkpoint_folders import CheckpointFolders
-from manyt5.results.paths import CHECKPOINTS, MANIFEST, METRICS, PROGRESS, RECORD, TOKENIZER_MODEL
+from manyt5.results.cleaned import cleaned
+from manyt5.results.paths import (
+    CHECKPOINTS,
+    CLEANED,
+    MANIFEST,
+    METRICS,
+    PROGRESS,
+    RECORD,
+    TOKENIZER_MODEL,
+)
 from manyt5.results.records import Manifest, Outcome, Record
 from manyt5.results.trainings import ExportState, TrainingRecord, started_training
 from manyt5.stages.adopt import AdoptSpec
@@ -25,30 +34,36 @@ def adopt(spec: AdoptSpec, cores: int) -> Outcome:
         "tokens_holder": record.holder(giver),
     }
     record = record.model_copy(update={"state": record.state.model_copy(update=note)})
-    draft = spec.folder / "draft"
-    shutil.rmtree(draft, ignore_errors=True)
-    if CheckpointFolders(results.train(giver)).steps():
-        _copy_training(results.train(giver), draft, record)
-        target = results.train(spec.model)
-    else:
+    # A cleaned training has its curves and milestones, but only its export has its last weights.
+    is_cleaned = cleaned(results.train(giver)) is not None
+    has_checkpoints, drafts = CheckpointFolders(results.train(giver)).steps(), {}
+    shutil.rmtree(spec.folder / "draft", ignore_errors=True)
+    if is_cleaned or not has_checkpoints:
+        drafts[results.export(spec.model)] = draft = spec.folder / "draft/hf"
         _copy_export(results.export(giver), draft, record)
-        target = results.export(spec.model)
+    if is_cleaned or has_checkpoints:
+        drafts[results.train(spec.model)] = draft = spec.folder / "draft/train"
+        _copy_training(results.train(giver), draft, record)
     if started_training(results, spec.model):
         raise UserError(
             f"{spec.model} has started a training of its own meanwhile; run snakemake again"
         )
-    if target.exists():
-        # Without a record, it has only the lock or the failure of a job that never began.
-        shutil.rmtree(spec.folder / "replaced", ignore_errors=True)
-        target.rename(spec.folder / "replaced")
-    draft.rename(target)
+    for target, draft in drafts.items():
+        if target.exists():
+            # Without a record, it has only the lock or the failure of a job that never began.
+            shutil.rmtree(spec.folder / "replaced", ignore_errors=True)
+            target.rename(spec.folder / "replaced")
+        draft.rename(target)
+    (spec.folder / "draft").rmdir()
     return Outcome(f"took over the training of {giver}, which has the same settings", Manifest())
 
 
 def _copy_training(source: Path, draft: Path, record: TrainingRecord) -> None:
     """Leaves the attempts out, since their hours were spent by the giver."""
-    shutil.copytree(source / CHECKPOINTS, draft / CHECKPOINTS, copy_function=_link_or_copy)
-    for name in (METRICS, PROGRESS, TOKENIZER_MODEL, MANIFEST):
+    draft.mkdir(parents=True)
+    if (source / CHECKPOINTS).exists():
+        shutil.copytree(source / CHECKPOINTS, draft / CHECKPOINTS, copy_function=_link_or_copy)
+    for name in (METRICS, PROGRESS, TOKENIZER_MODEL, MANIFEST, CLEANED):
         if (source / name).exists():
             shutil.copyfile(source / name, draft / name)
     record.write(draft)

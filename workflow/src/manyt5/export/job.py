@@ -13,6 +13,7 @@ from manyt5.export.verification import verify_logits
 from manyt5.files.errors import UserError
 from manyt5.files.storage import write_atomically
 from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.cleaned import why_not_exportable
 from manyt5.results.paths import WEIGHTS
 from manyt5.results.records import Outcome, Record, fingerprint
 from manyt5.results.scores import read_scores
@@ -157,6 +158,8 @@ def _unusable_checkpoint(
     """Gives the way on. If an earlier checkpoint can be trained on, it reopens the training."""
     checkpoints = CheckpointFolders(spec.results.train(spec.model))
     folder, steps = checkpoints.folder(step), checkpoints.steps()
+    if why := why_not_exportable(checkpoints.train_folder, step):
+        return UserError(why)
     can_train_on = steps and min(steps) < step >= max(steps)
     if spec.step is None and can_train_on and not (spec.folder / WEIGHTS).exists():
         training.reopen(checkpoints.train_folder)

@@ -82,6 +82,15 @@ def locked(path: Path, when_waiting: Callable[[], None] = lambda: None) -> Itera
         yield
 
 
+def is_locked(path: Path) -> bool:
+    """Tells whether a process holds the lock on a file now."""
+    try:
+        with path.open() as file:
+            return not try_lock(file, is_shared=True)
+    except (FileNotFoundError, PermissionError):
+        return False
+
+
 def try_lock(file: IO[Any], is_shared: bool = False) -> bool:
     """Takes a lock that dies with its holder, or gives False if another process has it."""
     try:

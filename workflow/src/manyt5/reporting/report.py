@@ -55,7 +55,8 @@ def write_report(graph: Graph, activity: Activity) -> Path:
     for entry, status in zip(plan["models"], model_statuses(graph, activity), strict=True):
         name, folder = status.name, graph.training_of(status.name).spec.folder
         stages: list[AnyStage] = [*graph.shards_of(name), *graph.stages_of(name)]
-        notes = [stage.manifest.warnings for stage in stages if stage.manifest]
+        manifests = (stage.manifest or stage.recorded_manifest() for stage in stages)
+        notes = [manifest.warnings for manifest in manifests if manifest]
         curves[name] = read_curves(stream_metrics(folder), status.steps)
         models.append(
             {

@@ -36,6 +36,12 @@ class CheckpointFolders:
         except DamagedFileError:
             return None
 
+    def has_all_files(self, step: int, only_weights: bool = False) -> bool:
+        """Tells whether the files that a checkpoint lists are there, and reads none of them."""
+        listed = (self.manifest(step) or {}).get("checksums", {})
+        names = [name for name in listed if name.startswith("weight") or not only_weights]
+        return bool(names) and all((self.folder(step) / name).exists() for name in names)
+
     def validation_losses(self) -> dict[int, float]:
         losses = {step: (self.manifest(step) or {}).get("validation_loss") for step in self.steps()}
         return {step: loss for step, loss in losses.items() if loss is not None}
@@ -47,7 +53,7 @@ class CheckpointFolders:
     def apply_retention(self, keep_last: int, milestones: Collection[int]) -> None:
         """Deletes all checkpoints but the last few, the best and the milestones.
 
-        This is the only place where a whole checkpoint is deleted.
+        Apart from `manyt5 clean`, this is the only place where a whole checkpoint is deleted.
         """
         best = self.best_step()
         for step in self.steps()[:-keep_last]:

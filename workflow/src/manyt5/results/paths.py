@@ -16,6 +16,7 @@ COMPILE_CACHE = "compile-cache.zip"
 MATRIX_KERNELS = "matrix-kernels.csv"
 PROGRESS = "progress.json"
 SHARD_FILES = "train-*.zst"
+HELD_OUT_TEXT = "validation.zst"
 UNIT_NOTES = "unit-*.json"
 SCORE_PARTS = "part-*.json"
 SCORE_SHEET = "sheet.json"
@@ -25,6 +26,7 @@ TEST_ANSWERS = "answers-*.jsonl"
 ITEMS = "items.json"
 LOCK = ".lock"
 CANCELLED = "cancelled"
+CLEANED = "cleaned.json"
 
 
 @dataclass(frozen=True)

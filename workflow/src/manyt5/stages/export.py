@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from manyt5.campaign.hardware import GIB
 from manyt5.files.errors import UserError
 from manyt5.forecast.resources import Needs, most_cores
+from manyt5.results.cleaned import why_not_exportable
 from manyt5.results.paths import RECORD, WEIGHTS
 from manyt5.results.records import Manifest, Record
 from manyt5.results.trainings import TrainingRecord
@@ -139,6 +140,18 @@ class ExportStage(Stage[ExportSpec, ExportManifest]):
             f"{self.spec.folder / RECORD} is damaged; restore it, or delete this one file, which "
             "the next run makes again around the weights"
         )
+
+    def lost_work(self) -> str | None:
+        """Says so if the job would need a checkpoint that `manyt5 clean` has removed."""
+        training, spec = self.training, self.spec
+        if not (trained := training.manifest):
+            return None
+        takes_best = spec.takes_best or not training.languages
+        step = (trained.best_step if takes_best else None) or trained.steps
+        earlier = self.recorded_manifest()
+        if (spec.folder / WEIGHTS).exists() and (not earlier or earlier.step == step):
+            return None
+        return why_not_exportable(training.spec.folder, step)
 
     def needs(self) -> Needs:
         """Estimates the job's needs from the model's size.

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from manyt5.results.checkpoint_folders import CheckpointFolders
-from manyt5.results.paths import PROGRESS, RECORD, WEIGHTS
+from manyt5.results.paths import CLEANED, PROGRESS, RECORD, WEIGHTS
 from manyt5.results.records import Record, fingerprint
 from manyt5.settings.variants import SEPARATOR
 
@@ -138,8 +138,9 @@ class Families:
             if record and record.manifest and record.identity == identity:
                 steps, own = record.state.run.steps, campaign.extended_steps(name)
                 has_checkpoints = CheckpointFolders(self._results.train(name)).steps()
+                # An extension of a cleaned training is refused, and never paid for from the start.
                 is_usable = (
-                    has_checkpoints
+                    has_checkpoints or (self._results.train(name) / CLEANED).exists()
                     if extension > steps
                     else has_checkpoints or (self._results.export(name) / WEIGHTS).exists()
                 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import ConfigDict, Field
@@ -15,19 +15,22 @@ from manyt5.campaign.identity_values import identity_values
 from manyt5.files.errors import Problems
 from manyt5.forecast.resources import Needs, cores_for, most_cores
 from manyt5.forecast.text import TextForecast, forecast_text
-from manyt5.results.paths import SHARD_FILES, UNIT_NOTES
-from manyt5.results.records import Identity, Manifest, Record
+from manyt5.results.held_out import kept_held_out
+from manyt5.results.paths import HELD_OUT_TEXT, SHARD_FILES, UNIT_NOTES
+from manyt5.results.records import Identity, Manifest, Record, fingerprint
 from manyt5.results.trainings import TrainingRecord
 from manyt5.settings.config import CONFIG_FILE
 from manyt5.settings.training import TextSettings
 from manyt5.sources.corpus import Corpus, CorpusFile, work_units
 from manyt5.sources.splits import first_release_s_validation
+from manyt5.stages.cleaning.leftover import Kind, Leftover, outputs_in
 from manyt5.stages.scoring.contamination import AGAINST, TestFile, find_test_files, sizes_of
 from manyt5.stages.spec import CpuSpec
 from manyt5.stages.stage import Stage
 
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign, Language
+    from manyt5.stages.cleaning.usage import Usage
     from manyt5.stages.graph import Graph
 
 # These rates are the ones in docs/data.md, rounded up.
@@ -186,6 +189,25 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             )
         return None
 
+    @classmethod
+    def leftovers(cls, usage: Usage) -> Iterator[Leftover]:
+        """The held-out text stays, and each model that was trained on the shards gets a copy."""
+        stages = {stage.spec.language: stage for stage in usage.graph.of_kind(cls)}
+        for folder in sorted(usage.results.root.glob("text/*")):
+            code, record = folder.name, Record.read_if_whole(folder)
+            readers = usage.readers_of_text(code)
+            if not record or not any(map(usage.is_asked_for, [code, *readers])):
+                continue
+            why = usage.in_use.languages.get(code) or usage.why_still_read(folder, code, readers)
+            loss = "training on a language again without sharding its corpus again"
+            if not (stage := stages.get(code)):
+                loss = "making the same shards again, unless you still have the corpus"
+            elif not why and (not stage.spec.corpus.files or stage.lost_work()):
+                why = "the corpus or a test file is gone or changed, so they cannot be made again"
+            files = dict.fromkeys(outputs_in(folder, record, but=[HELD_OUT_TEXT]), Kind.SHARDS)
+            keep = partial(_keep_held_out, usage.campaign, code)
+            yield Leftover(code, Kind.SHARDS, files, why, [loss], undoes=folder, prepare=keep)
+
     @property
     def input_files(self) -> list[str]:
         return [self.spec.corpus.location] if self.spec.corpus.location else []
@@ -214,6 +236,12 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
                 f"there is no corpus for {', '.join(languages)} at {place}; put it there, change "
                 "`corpus`, or remove the rows"
             )
+
+
+def _keep_held_out(campaign: Campaign, language: str) -> None:
+    for model, training in campaign.started.items():
+        if text := training.texts.get(language):
+            kept_held_out(campaign.results, model, language, fingerprint(text))
 
 
 def _corpus_fault(spec: ShardSpec) -> str | None:

@@ -22,6 +22,8 @@ from manyt5.stages.spec import Spec
 
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign
+    from manyt5.stages.cleaning.leftover import Leftover
+    from manyt5.stages.cleaning.usage import Usage
     from manyt5.stages.graph import Graph
     from manyt5.stages.training_stage import AnyTraining
 
@@ -117,6 +119,11 @@ class Stage(ABC, Generic[_Spec, _Manifest]):
     @classmethod
     def input_problems(cls, stages: Sequence[Self]) -> Iterable[str]:
         """Says what is wrong with the input of these unfinished stages, before any job starts."""
+        return ()
+
+    @classmethod
+    def leftovers(cls, usage: Usage) -> Iterable[Leftover]:
+        """Offers files of this kind of stage to `manyt5 clean`, also those of unlisted models."""
         return ()
 
     def guesses(self) -> Iterable[str]:

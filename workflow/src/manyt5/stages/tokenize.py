@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 from manyt5.campaign.auto_settings import as_run
@@ -10,6 +11,7 @@ from manyt5.campaign.layouts import node_count
 from manyt5.campaign.runs import most_raw_tokens
 from manyt5.forecast.resources import Needs, cores_for, most_cores
 from manyt5.results.records import Manifest, Record
+from manyt5.stages.cleaning.leftover import Kind, Leftover, outputs_in
 from manyt5.stages.shard import ShardStage
 from manyt5.stages.spec import SharedSpec
 from manyt5.stages.stage import Stage
@@ -17,6 +19,7 @@ from manyt5.stages.tokenizer import TokenizerStage
 
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign
+    from manyt5.stages.cleaning.usage import Usage
     from manyt5.stages.graph import Graph
 
 # This rate is the one in docs/data.md, rounded up.
@@ -109,6 +112,18 @@ class TokenizeStage(Stage[TokenizeSpec, TokenizeManifest]):
         own = self.spec.model_copy(update={"raw_length": raw_length, "run_tokens": run_tokens})
         record = Record(identity=own.identity, manifest=manifest)
         return own.is_met_by(manifest) and record.outputs_are_whole(own.folder, may_grow=True)
+
+    @classmethod
+    def leftovers(cls, usage: Usage) -> Iterator[Leftover]:
+        for folder in sorted(usage.results.models.glob("*/tokens/*")):
+            holder, record = folder.parents[1].name, Record.read_if_whole(folder)
+            readers = usage.readers_of_tokens(holder, folder.name)
+            if record and any(map(usage.is_asked_for, [holder, *readers])):
+                why = usage.in_use.models.get(holder)
+                why = why or usage.why_still_read(folder, holder, readers)
+                files = dict.fromkeys(outputs_in(folder, record), Kind.TOKENS)
+                loss = "training a new variant without tokenizing again"
+                yield Leftover(holder, Kind.TOKENS, files, why, [loss], undoes=folder)
 
     def needs(self) -> Needs:
         language, forecasts = (

@@ -6,6 +6,7 @@ Its result fixes nothing. The fine-tune takes a copy at its first start, and nee
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -19,10 +20,12 @@ from manyt5.results.trainings import TokenizedExamples, TrainingRecord
 from manyt5.settings.finetuning import TuningSettings
 from manyt5.sources.pretrained import TOKENIZER_FILES
 from manyt5.sources.tasks import Task
+from manyt5.stages.cleaning.leftover import Kind, Leftover, outputs_in
 from manyt5.stages.spec import CpuSpec
 from manyt5.stages.stage import ModelSource, Stage
 
 if TYPE_CHECKING:
+    from manyt5.stages.cleaning.usage import Usage
     from manyt5.stages.graph import Graph
 
 _ENCODING_SETTINGS = {
@@ -115,6 +118,14 @@ class ExamplesStage(Stage[ExamplesSpec, ExamplesManifest]):
     def input_files(self) -> list[str]:
         has_started = self.spec.model in self.campaign.started
         return [] if has_started else list(map(str, self.spec.task_files))
+
+    @classmethod
+    def leftovers(cls, usage: Usage) -> Iterator[Leftover]:
+        for folder in sorted(usage.results.models.glob(f"*/{TOKENIZED_EXAMPLES}")):
+            model, record = folder.parent.name, Record.read_if_whole(folder)
+            if record and usage.is_asked_for(model):
+                files = dict.fromkeys(outputs_in(folder, record), Kind.TOKENS)
+                yield Leftover(model, Kind.TOKENS, files, usage.why_needed(model), undoes=folder)
 
     def needs(self) -> Needs:
         """A split's ids are in memory twice, with four bytes for each of at most a token a byte."""

@@ -12,10 +12,12 @@ from manyt5.forecast.estimates import Basis, Estimate, weakest
 from manyt5.forecast.nodes import with_nodes
 from manyt5.forecast.pretraining import ModelForecast, TextEstimate, forecast_pretraining
 from manyt5.forecast.run import SavedProgress
+from manyt5.results.cleaned import why_not_extensible
 from manyt5.results.pilots import read_pilot
 from manyt5.results.trainings import PretrainingRecord, TrainingManifest
 from manyt5.settings.training import ModelSettings
 from manyt5.stages.adopt import AdoptStage
+from manyt5.stages.cleaning.checkpoints import checkpoint_leftovers, retired_leftovers
 from manyt5.stages.fetch import outside_model
 from manyt5.stages.spec import rank_job_fields
 from manyt5.stages.stage import AnyStage, ModelSource
@@ -26,6 +28,8 @@ from manyt5.stages.training_stage import TrainingSpec, TrainingStage
 if TYPE_CHECKING:
     from manyt5.campaign.campaign import Campaign
     from manyt5.campaign.models import Model
+    from manyt5.stages.cleaning.leftover import Leftover
+    from manyt5.stages.cleaning.usage import Usage
     from manyt5.stages.graph import Graph
 
 
@@ -116,6 +120,20 @@ class TrainStage(TrainingStage[TrainSpec, TrainingManifest]):
         if self._giver:
             return 1 - record.state.run.steps / steps if record else 0.0
         return 1 - record.state.adopted_steps / steps if record else 1.0
+
+    @classmethod
+    def leftovers(cls, usage: Usage) -> Iterator[Leftover]:
+        """These include the fine-tunes', whose folders are laid out in the same way."""
+        yield from checkpoint_leftovers(usage)
+        yield from retired_leftovers(usage)
+
+    def lost_work(self) -> str | None:
+        record, model = self._record, self.spec.model
+        if record and record.state.run.steps < self.campaign.extended_steps(model):
+            folder = self.spec.results.train(self._giver.name if self._giver else model)
+            if why := why_not_extensible(folder, model):
+                return why
+        return super().lost_work()
 
     def differences_from_a_new_start(self) -> Iterator[str]:
         name, saved = self.spec.model, self.spec.identity.get("base_training")

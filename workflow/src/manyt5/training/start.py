@@ -6,11 +6,12 @@ from typing import Any
 
 from manyt5.campaign.layouts import layout_request
 from manyt5.campaign.resolution import ResolvedRun, TokenizedText, resolve_pretraining
-from manyt5.data.held_out import kept_held_out
 from manyt5.files.errors import UserError
 from manyt5.files.storage import write_atomically
 from manyt5.files.values import AUTO
 from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.cleaned import why_not_extensible
+from manyt5.results.held_out import kept_held_out
 from manyt5.results.layout_notes import clear_layout_note, with_noted_layout
 from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.pilots import read_pilot
@@ -57,6 +58,8 @@ def with_given_nodes(spec: TrainSpec, world_size: int) -> TrainSpec:
 def start_pretraining(spec: TrainSpec) -> PretrainingStart:
     """Fixes the run at its first start, and finds it again at every later one."""
     record, settings, results = spec.own_record(), spec.settings, spec.results
+    if why := why_not_extensible(spec.folder, spec.model):
+        raise UserError(why)
     holder = spec.tokens_holder or spec.model
     tokenizer_folder = results.tokenizer(holder)
     tokenizer = finished_manifest(TokenizerManifest, tokenizer_folder, spec.tokenizer_fingerprint)

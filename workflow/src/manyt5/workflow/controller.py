@@ -27,6 +27,7 @@ from manyt5.stages.stage import AnyStage
 from manyt5.stages.training_stage import TrainingStage
 from manyt5.workflow.controller_lock import ControllerLock
 from manyt5.workflow.early_jobs import EarlyJobs
+from manyt5.workflow.in_use import tell_inputs
 from manyt5.workflow.known_jobs import cancel_outdated, known_jobs, move_to_set_up
 from manyt5.workflow.made_inputs import answer_question
 from manyt5.workflow.own_jobs import OwnJobs
@@ -86,7 +87,7 @@ class Controller:
         """Prepares for the user's rules. The Snakefile calls this after the last of its own."""
         self._run.end_our_rules(self.rules.descriptions)
         if self._run.is_controller:
-            waits_for, is_unfinished = self.targets.waits_for, self._own_jobs.is_unfinished
+            waits_for, is_unfinished = self._waits_for, self._own_jobs.is_unfinished
             self._run.before_building_dag(self._check_with_own_rules, waits_for, is_unfinished)
             describe_other_jobs_with(self._own_jobs.describe)
 
@@ -136,7 +137,13 @@ class Controller:
         if self._lock:
             self._lock.release()
 
+    def _waits_for(self, path: str) -> list[str]:
+        # What an input function gives is known only here, as the DAG is built.
+        tell_inputs(lambda: [path])
+        return self.targets.waits_for(path)
+
     def _check_with_own_rules(self) -> None:
+        tell_inputs(self._run.own_input_patterns)
         answer_question(self._graph, self._run)
         with _without_traceback():
             self.targets.refuse_unknown_results()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from manyt5.files.errors import UserError, suggestion
-from manyt5.files.storage import read_json, try_lock
+from manyt5.files.storage import is_locked, read_json
 from manyt5.results.paths import LOCK, MANIFEST, Results
 from manyt5.settings.site import Site
 from manyt5.stages.registry import read_spec, stage_of_rule
@@ -74,11 +74,7 @@ class KnownJob:
     @property
     def holds_its_folder(self) -> bool:
         """Tells whether a job's process is at work in the folder now."""
-        try:
-            with (self.folder / LOCK).open() as file:
-                return not try_lock(file, is_shared=True)
-        except (FileNotFoundError, PermissionError):
-            return False
+        return is_locked(self.folder / LOCK)
 
 
 def known_jobs(results: Results) -> list[KnownJob]:

@@ -86,6 +86,17 @@ def without_made_input(
     """Gives the stages that a command can check now. Only Snakemake knows the user's rules."""
     if not has_own_rules() or not input_problems(stages):
         return list(stages)
+    asked = dry_run(campaign, config_files, QUESTION_VARIABLE)
+    if _ANSWER not in asked.stdout:
+        raise UserError(f"Snakemake cannot read the Snakefile; it says: {asked.stderr.strip()}")
+    titles = json.loads(asked.stdout.partition(_ANSWER)[2].splitlines()[0])
+    return without_those_after({s for s in stages if s.spec.title in titles}, stages)
+
+
+def dry_run(
+    campaign: Campaign, config_files: Sequence[Path], variable: str
+) -> subprocess.CompletedProcess[str]:
+    """Has Snakemake read the Snakefile, with a variable set that asks it a question."""
     command = [
         sys.executable,
         "-P",
@@ -95,9 +106,5 @@ def without_made_input(
         f"--profile={campaign.profile}",
     ]
     command += ["--configfile", *map(str, config_files)] if config_files else []
-    environment = os.environ | {QUESTION_VARIABLE: "yes"}
-    asked = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if _ANSWER not in asked.stdout:
-        raise UserError(f"Snakemake cannot read the Snakefile; it says: {asked.stderr.strip()}")
-    titles = json.loads(asked.stdout.partition(_ANSWER)[2].splitlines()[0])
-    return without_those_after({s for s in stages if s.spec.title in titles}, stages)
+    environment = os.environ | {variable: "yes"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

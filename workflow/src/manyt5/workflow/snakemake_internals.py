@@ -14,6 +14,7 @@ from typing import Any
 
 from snakemake.cli import get_argument_parser, get_profile_dir
 from snakemake.dag import PotentialDependency
+from snakemake.io import is_callable
 from snakemake.logging import logger
 from snakemake.utils import update_config
 
@@ -152,6 +153,12 @@ class SnakemakeRun:
         """Gives the last part of each output of the user's rules, with any wildcards in it."""
         rules = (rule for rule in self._workflow.rules if rule.name not in self._our_rules)
         return sorted({Path(output).name for rule in rules for output in rule.output})
+
+    def own_input_patterns(self) -> list[str]:
+        """Gives the inputs that the user's rules state as paths, with any wildcards in them."""
+        rules = (rule for rule in self._workflow.rules if rule.name not in self._our_rules)
+        inputs = (each for rule in rules for each in rule.input)
+        return [str(each) for each in inputs if not is_callable(each)]
 
     def force(self, output: Path) -> None:
         """Has the job that makes this file run, even though the file exists."""

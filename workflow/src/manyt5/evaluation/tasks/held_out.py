@@ -11,9 +11,9 @@ from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from manyt5.data.hashing import key_of, random_bits
-from manyt5.data.held_out import kept_held_out
 from manyt5.data.shards import read_block
 from manyt5.recipe.scripts import is_unspaced
+from manyt5.results.held_out import kept_held_out
 from manyt5.results.items import Items
 from manyt5.results.paths import Results
 from manyt5.results.records import Identity

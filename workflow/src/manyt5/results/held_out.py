@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from manyt5.data.shards import VALIDATION
 from manyt5.files.storage import write_atomically
-from manyt5.results.paths import Results
+from manyt5.results.paths import HELD_OUT_TEXT, Results
 from manyt5.results.records import Record, fingerprint
 
 
@@ -16,7 +15,7 @@ def kept_held_out(results: Results, model: str, language: str, text: str) -> Pat
     kept = results.held_out(model) / f"{language}-{text}.zst"
     if kept.exists():
         return kept
-    source: Path | None = results.text(language) / VALIDATION
+    source: Path | None = results.text(language) / HELD_OUT_TEXT
     record = Record.read_if_whole(results.text(language))
     is_planned = record and record.manifest and fingerprint(record.identity) == text
     if not (is_planned and source and source.exists()):

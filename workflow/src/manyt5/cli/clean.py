@@ -1,0 +1,96 @@
+"""`manyt5 clean` removes what finished work no longer needs, once the user has agreed."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from manyt5.cli.submit import queued_controller
+from manyt5.files.errors import Problems, UserError
+from manyt5.files.removal import freed_bytes
+from manyt5.files.sharing import permission_advice
+from manyt5.reporting.leftovers import leftovers_text
+from manyt5.reporting.units import bytes_text
+from manyt5.stages.cleaning.checkpoints import retired_runs
+from manyt5.stages.cleaning.leftover import Leftover
+from manyt5.stages.cleaning.plan import find_leftovers
+from manyt5.stages.cleaning.usage import Usage
+from manyt5.stages.graph import Graph
+from manyt5.workflow.controller_lock import ControllerLock
+from manyt5.workflow.in_use import in_use, rule_inputs
+from manyt5.workflow.known_jobs import check_model_name
+
+
+def clean(
+    load: Callable[[], Graph],
+    models: Sequence[str],
+    is_dry_run: bool = False,
+    is_agreed: bool = False,
+    config_files: Sequence[Path] = (),
+) -> None:
+    campaign = load().campaign
+    results = campaign.results
+    folders = [*results.models.glob("*"), *results.root.glob("text/*")]
+    known = [*campaign.trained_models, *retired_runs(results.retired).values()]
+    for model in models:
+        check_model_name(model, [*known, *(folder.name for folder in folders)], "model")
+    if not folders and not results.retired.exists():
+        print(leftovers_text([]))
+        return
+    inputs = rule_inputs(campaign, config_files)
+
+    def look() -> list[Leftover]:
+        return find_leftovers(Usage(load(), models, in_use(results)), inputs)
+
+    with ExitStack() as stack:
+        if not is_dry_run:
+            if queued := queued_controller(results):
+                raise UserError(
+                    f"the controller is queued or running as {queued.title}; end it with `scancel "
+                    f"{queued.id}`, which leaves its jobs running, and submit it again afterwards"
+                )
+            stack.callback(ControllerLock(results).release)
+        print("Checking the exports, which reads each of them once.", file=sys.stderr, flush=True)
+        leftovers = look()
+        print(leftovers_text(leftovers), flush=True)
+        shown = {path for each in leftovers if not each.kept_because for path in each.files}
+        if is_dry_run or not shown:
+            return
+        if not is_agreed and not _agrees():
+            raise UserError("nothing was removed")
+        # The checks and the answer take time, in which settings and files may have changed.
+        going = [each for each in look() if not each.kept_because and each.files.keys() <= shown]
+        if spared := len(shown) - sum(len(each.files) for each in going):
+            print(f"\n{spared:,} of these files stay, since the campaign has changed meanwhile.")
+        _remove(going)
+
+
+def _agrees() -> bool:
+    if not sys.stdin or not sys.stdin.isatty():
+        raise UserError("there is no terminal to ask on, so nothing was removed; add --yes")
+    try:
+        return input("\nRemove this for good? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
+def _remove(leftovers: Sequence[Leftover]) -> None:
+    freed, files, problems = 0, 0, Problems()
+    for each in leftovers:
+        try:
+            each.prepare()
+            for path in each.files:
+                size = freed_bytes([path])[path]
+                path.unlink()
+                freed, files = freed + size, files + 1
+        except PermissionError as error:
+            problems.add(permission_advice(error))
+        except OSError as error:
+            problems.add(
+                f"the {each.kind} of {each.owner} are not all removed ({error}); run again"
+            )
+        for folder in each.folders:
+            with suppress(OSError):  # It still has a milestone's weights, or a file of the user's.
+                folder.rmdir()
+    print(f"\nRemoved {files:,} files, which freed {bytes_text(freed)}.")
+    problems.raise_if_any()

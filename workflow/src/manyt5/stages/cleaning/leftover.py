@@ -1,0 +1,45 @@
+"""A leftover is what a stage offers to `manyt5 clean`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from manyt5.results.records import Record
+
+
+class Kind(StrEnum):
+    OPTIMISER = "optimiser state"
+    WEIGHTS = "checkpoints"
+    TOKENS = "token stores"
+    SHARDS = "shards"
+    RETIRED = "retired runs"
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """These files go or stay together."""
+
+    # This is a model or a language.
+    owner: str
+    kind: Kind
+    # They are removed in this order. A file may count towards another kind than the whole.
+    files: Mapping[Path, Kind]
+    # This says why the files stay, if they do.
+    kept_because: str | None = None
+    # Each of these says what cannot be done once the files are gone.
+    losses: Sequence[str] = ()
+    # This is the folder of a stage that no longer counts as finished without the files.
+    undoes: Path | None = None
+    # This saves what has to outlive the files.
+    prepare: Callable[[], object] = field(default=lambda: None)
+    # These folders go too if they are empty by then.
+    folders: Sequence[Path] = ()
+
+
+def outputs_in(folder: Path, record: Record, but: Iterable[str] = ()) -> list[Path]:
+    """Gives those of a record's outputs that are there. No other file in the folder is ours."""
+    names = (record.manifest.outputs.keys() if record.manifest else set()) - set(but)
+    inside = (Path(name) for name in sorted(names))
+    paths = (folder / name for name in inside if not name.is_absolute() and ".." not in name.parts)
+    return [path for path in paths if path.is_file()]
