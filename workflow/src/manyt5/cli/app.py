@@ -211,6 +211,29 @@ def generate(
 
 
 @app.command()
+def publish(
+    models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL...]")] = None,
+    is_dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would be sent. It needs no network.")
+    ] = False,
+    cards: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="With --dry-run: write the cards to DIR.")
+    ] = None,
+    overwrites: Annotated[
+        bool, typer.Option("--overwrite", help="Also replace files that were edited on the Hub.")
+    ] = False,
+    profile: Profile = None,
+    config_files: ConfigFiles = None,
+) -> None:
+    """Send exported models to the Hugging Face Hub; by default all of them."""
+    from manyt5.cli.publish import publish
+
+    config = read_config(find_profile(profile), config_files or [])
+    inherit_group_access(config.results)
+    publish(config, models or [], is_dry_run, overwrites, cards)
+
+
+@app.command()
 def doctor(profile: Profile = None, config_files: ConfigFiles = None) -> None:
     """Check the account, partitions, image, corpus and space."""
     from manyt5.cli.doctor import doctor

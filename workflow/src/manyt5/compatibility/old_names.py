@@ -72,7 +72,7 @@ MOVED = {
     "release.finetuned": "export.finetuned",
     "release.held_out": "evaluation.tasks.held_out",
     "release.hf_tokenizer": "export.hf_tokenizer",
-    "release.markdown": "evaluation.markdown",
+    "release.markdown": "files.markdown",
     "release.minimal_pairs": "evaluation.tasks.multiblimp",
     "release.model_card": "export.model_card",
     "release.pretrained": "export.pretrained",

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from manyt5.evaluation.markdown import as_text, table
+from manyt5.files.markdown import as_text, table, with_block
 from manyt5.files.storage import write_atomically
 from manyt5.results.scores import Score
 from manyt5.stages.scoring.evaluation_task import evaluation_tasks
-
-_BEGIN, _END = "<!-- manyt5 scores -->", "<!-- end of manyt5 scores -->"
 
 
 def put_scores_in_card(card: Path, scores: Sequence[Score]) -> None:
@@ -22,13 +20,9 @@ def put_scores_in_card(card: Path, scores: Sequence[Score]) -> None:
         return
     # The user may have saved the card in another encoding, or have cut one of the marks.
     text = card.read_bytes().decode(errors="surrogateescape")
-    head, end, after = text.rpartition(_END)
-    before, begin, _ = head.rpartition(_BEGIN)
-    if not (begin and end):
-        before, after = text, "\n"
-    section = "\n\n".join([before.rstrip(), _BEGIN, "## Scores", *parts, _END])
+    text = with_block(text, "scores", ["## Scores", *parts])
     folder_times = card.parent.stat()
-    write_atomically(card, (section + after).encode(errors="surrogateescape"))
+    write_atomically(card, text.encode(errors="surrogateescape"))
     # Snakemake would else run a user's rule that reads the model's folder once more.
     with suppress(PermissionError):
         os.utime(card.parent, ns=(folder_times.st_atime_ns, folder_times.st_mtime_ns))

@@ -5,7 +5,7 @@ import re
 
 from manyt5 import __version__
 from manyt5.campaign.runs import raw_tokens_per_step
-from manyt5.evaluation.markdown import as_text, table
+from manyt5.files.markdown import as_text, table
 from manyt5.results.history import series, stream_metrics
 from manyt5.results.trainings import FinetuneRecord, PretrainingRecord, TrainingRecord
 from manyt5.settings.finetuning import TuningSettings

@@ -89,6 +89,11 @@ class Results:
         return self.root / "retired"
 
     @property
+    def published(self) -> Path:
+        """Gives the folder of the ledgers that say what has been sent to the Hub."""
+        return self.root / "published"
+
+    @property
     def report(self) -> Path:
         return self.root / "report.html"
 

@@ -17,6 +17,7 @@ from manyt5.files.yaml_files import Source, read_yaml
 from manyt5.settings import limits
 from manyt5.settings.evaluation import Baseline, Baselines, EvaluationSettings
 from manyt5.settings.finetuning import FinetuneSettings, Name, TuningSettings
+from manyt5.settings.publishing import PublishSettings
 from manyt5.settings.site import Site
 from manyt5.settings.training import Defaults, ModelSettings, Seed, merge_settings, overlay
 from manyt5.settings.variants import VariantSettings
@@ -61,6 +62,7 @@ class ConfigFile(Strict):
     finetunes: Annotated[dict[Name, FinetuneSettings], EmptyIfNull] = Field(default={})
     evaluation: Annotated[EvaluationSettings, EmptyIfNull] = EvaluationSettings()
     baselines: Baselines = Field(default={})
+    publish: Annotated[PublishSettings, EmptyIfNull] = PublishSettings()
     site: Annotated[Site, EmptyIfNull] = Site()
     # These are the settings of the user's own rules, which manyt5 only passes on.
     custom: Annotated[dict[str, Any], EmptyIfNull] = Field(default={})
@@ -89,6 +91,7 @@ class Config:
     site: Site
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     sib200_settings: Mapping[str, Any] = field(default_factory=dict)
+    publish: PublishSettings = field(default_factory=PublishSettings)
 
     def as_json(self) -> dict[str, Any]:
         """Gives the config in the form of its file, with `defaults` and `site` filled in."""
@@ -115,6 +118,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
     for origin in [CONFIG_FILE, *overrides]:
         layer = read(ConfigFile, origin)
         merged = {key: _merged(given[key], layer.get(key, {})) for key in ("site", "evaluation")}
+        merged["publish"] = _merged(given.get("publish", {}), layer.get("publish", {}))
         merged["defaults"] = overlay(given["defaults"], layer.get("defaults", {}))
         for key in ("mixtures", "variants", "finetunes"):
             merged[key] = given[key] | {
@@ -138,6 +142,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
         evaluation=top.evaluation,
         **tuning,
         baselines=top.baselines,
+        publish=top.publish,
         site=top.site,
         variants=given["variants"],
     )

@@ -22,6 +22,7 @@ from manyt5.settings.config import ConfigFile
 from manyt5.settings.evaluation import Baselines, EvaluationSettings
 from manyt5.settings.finetuning import TaskSettings, TuningSettings
 from manyt5.settings.model_values import ObjectiveValue, SamplingValue, ShapeValue, _Sizes
+from manyt5.settings.publishing import PublishSettings
 from manyt5.settings.site import Site
 from manyt5.settings.training import ModelSettings
 from manyt5.settings.variants import VariantSettings
@@ -37,6 +38,7 @@ _TABLES: dict[type[BaseModel], list[tuple[str, str]]] = {
     VariantSettings: [("settings.md", "The config"), ("experiments.md", "Variants")],
     Site: [("settings.md", "The site")],
     EvaluationSettings: [("evaluation.md", "Evaluation")],
+    PublishSettings: [("publishing.md", "Settings")],
     TaskSettings: [("finetuning.md", "Tasks")],
     TuningSettings: [
         ("settings.md", "The config"),

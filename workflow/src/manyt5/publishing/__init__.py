@@ -1,0 +1,1 @@
+"""This package sends exported models to the Hugging Face Hub, from the login node."""

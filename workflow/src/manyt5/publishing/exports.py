@@ -1,0 +1,79 @@
+"""An export is read here as it lies on disk, with its training's record and its scores."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from manyt5.results.paths import RECORD, WEIGHTS, Results
+from manyt5.results.records import Record
+from manyt5.results.score_sheet import Sheet
+from manyt5.results.scores import read_score_file
+from manyt5.results.trainings import ExportState, FinetuneRecord, PretrainingRecord
+from manyt5.stages.export import ExportManifest, changed_weights_error
+
+MAIN = "main"
+ScoreFile = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Export:
+    results: Results
+    model: str
+    # This is None for the finished model.
+    milestone: int | None
+    manifest: ExportManifest
+    fingerprint: str
+    # This is the export's own copy, which describes these weights even during an extension.
+    training: PretrainingRecord | FinetuneRecord
+
+    @property
+    def folder(self) -> Path:
+        return self.results.export(self.model, self.milestone)
+
+    @property
+    def branch(self) -> str:
+        return MAIN if self.milestone is None else f"step{self.milestone}"
+
+    def refuse_cut_weights(self) -> None:
+        if (self.folder / WEIGHTS).stat().st_size != self.manifest.outputs[WEIGHTS]:
+            raise changed_weights_error(self.folder)
+
+    def scores(self) -> ScoreFile:
+        """Gives the scores, or none if they are of weights that these have replaced."""
+        folder = self.results.evaluation(self.model, self.milestone)
+        sheet, record = Sheet.read(folder), Record.read_if_whole(folder)
+        scored = sheet.model if sheet else record.identity.get("model") if record else None
+        if scored and not self._has_weights(scored):
+            return {}
+        return read_score_file(self.results.scores(self.model, self.milestone))
+
+    def _has_weights(self, scored: dict[str, Any]) -> bool:
+        if scored.get("base_training") != self.fingerprint:
+            return False
+        run = self.training.state.run
+        is_same_choice = ("export" in scored) == (self.manifest.best_of_steps is not None)
+        is_same_end = not run.earlier_ends or scored.get("base_steps", 0) >= run.steps
+        return self.milestone is not None or (is_same_choice and is_same_end)
+
+
+def read_export(results: Results, model: str, milestone: int | None = None) -> Export | None:
+    """Gives an export, or None if it has not finished or has lost its weights."""
+    folder = results.export(model, milestone)
+    record = Record.read(folder)
+    manifest = record.manifest_as(ExportManifest, folder) if record else None
+    if not (record and manifest and WEIGHTS in manifest.outputs and (folder / WEIGHTS).is_file()):
+        return None
+    kept = ExportState.parse(record.state.to_json(), folder / RECORD).training
+    kind = PretrainingRecord if "text" in kept.identity else FinetuneRecord
+    training = kind.parse(kept.to_json(), folder / RECORD)
+    return Export(results, model, milestone, manifest, record.identity["training"], training)
+
+
+def milestones_of(final: Export) -> list[Export]:
+    """Gives the exported checkpoints of the same training, in the order of their steps."""
+    folders = final.results.model(final.model).glob("hf-step-*")
+    names = (re.fullmatch(r"hf-step-([1-9][0-9]*)", folder.name) for folder in folders)
+    steps = sorted(int(name[1]) for name in names if name)
+    found = (read_export(final.results, final.model, step) for step in steps)
+    return [each for each in found if each and each.fingerprint == final.fingerprint]

@@ -1,0 +1,85 @@
+"""A release is all that one model's repository should hold. Making it sends nothing."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from manyt5.files.errors import UserError
+from manyt5.publishing.card import Card
+from manyt5.publishing.catalogue import Catalogue
+from manyt5.publishing.exports import Export, milestones_of, read_export
+from manyt5.publishing.loss_picture import PICTURE, loss_picture
+from manyt5.publishing.origins import FindLicense, Origin, origins_of
+from manyt5.publishing.outgoing import CARD, Outgoing, outgoing_files
+from manyt5.publishing.scrubbing import Scrubber
+
+
+@dataclass(frozen=True)
+class Branch:
+    export: Export
+    outgoing: Outgoing
+    card: Card
+
+
+@dataclass(frozen=True)
+class Release:
+    model: str
+    repository: str
+    is_private: bool
+    # The first of these is `main`.
+    branches: list[Branch]
+    warnings: list[str]
+
+
+def make_release(
+    catalogue: Catalogue, model: str, token: str | None, find_license: FindLicense
+) -> Release:
+    if not (final := read_export(catalogue.results, model)):
+        raise UserError(
+            f"{catalogue.results.export(model)} has no record of a finished export; run snakemake "
+            "to finish it"
+        )
+    family = [final, *milestones_of(final)]
+    origins = origins_of(catalogue, model, final.training, find_license)
+    scrubber, branches = _scrubber(catalogue, final, origins, token), []
+    for export in family:
+        export.refuse_cut_weights()
+        outgoing = outgoing_files(export.folder, scrubber)
+        if PICTURE not in outgoing.files and (picture := loss_picture(export)):
+            outgoing.files[PICTURE] = picture
+        card = Card(catalogue, export, family, origins, scrubber)
+        outgoing.files[CARD] = card.for_hub(PICTURE in outgoing.files)
+        if card.needs_scrubbing:
+            outgoing.scrubbed.add(CARD)
+        branches.append(Branch(export, outgoing, card))
+    settings = catalogue.config.publish
+    warnings = list(_warnings(final, origins, settings.license))
+    return Release(model, catalogue.repositories[model], settings.private, branches, warnings)
+
+
+def _scrubber(
+    catalogue: Catalogue, export: Export, origins: Sequence[Origin], token: str | None
+) -> Scrubber:
+    config = catalogue.config
+    paths = [Path.cwd(), Path.home(), config.results.resolve(), config.site.container]
+    paths += [config.corpus, *map(catalogue.corpus, export.training.texts)]
+    paths += [origin.given for origin in origins if not origin.name]
+    accounts = [config.site.account, os.environ.get("SLURM_JOB_ACCOUNT")]
+    return Scrubber(map(str, filter(None, paths)), filter(None, accounts), token)
+
+
+def _warnings(final: Export, origins: Sequence[Origin], terms: str | None) -> Iterator[str]:
+    if not final.scores():
+        yield "its weights have no scores yet; publish again once snakemake has scored them"
+    for origin in (origin for origin in origins if not origin.is_ours):
+        if not origin.license:
+            yield (
+                f"the licence of {origin.given}, which it began from, is not known; check that it "
+                "allows this, and name it in the card"
+            )
+        elif terms and origin.license != terms:
+            yield (
+                f"it began from {origin.given}, whose licence is {origin.license}; check that this "
+                f"allows {terms}"
+            )

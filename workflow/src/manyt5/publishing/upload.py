@@ -1,0 +1,184 @@
+"""An upload brings one repository up to date, by comparing what it holds with the ledger.
+
+It may be stopped anywhere and be run again. Each branch changes in one commit or not at all.
+"""
+
+import hashlib
+import io
+from collections.abc import Mapping
+
+from manyt5.files.errors import UserError
+from manyt5.files.progress import say
+from manyt5.publishing.exports import MAIN
+from manyt5.publishing.hub import Hub
+from manyt5.publishing.ledger import Checksums, Ledger, ledger_path, read_ledger
+from manyt5.publishing.loss_picture import PICTURE
+from manyt5.publishing.outgoing import CARD, Content, size_of
+from manyt5.publishing.patience import status_of
+from manyt5.publishing.release import Branch, Release
+from manyt5.reporting.units import bytes_text
+from manyt5.results.paths import WEIGHTS, Results
+from manyt5.stages.export import changed_weights_error
+
+# The Hub keeps no larger file in git itself.
+_MOST_GIT_BYTES = 64 * 2**20
+_HUBS_OWN = ".gitattributes"
+
+
+class Upload:
+    def __init__(self, hub: Hub, results: Results, release: Release, overwrites: bool) -> None:
+        self._hub, self._results, self._release = hub, results, release
+        self._repository, self._overwrites = release.repository, overwrites
+        self._path = ledger_path(results, release.repository)
+        new = Ledger(model=release.model, repository=release.repository)
+        self._ledger = read_ledger(self._path) or new
+        self.commits = 0
+
+    def run(self) -> None:
+        hub, repository, ledger = self._hub, self._repository, self._ledger
+        main, wanted = self._release.branches[0], self._release.is_private
+        self._refuse_changed_weights(main)
+        if (is_private := hub.is_private(repository)) is None:
+            is_private = self._create()
+        heads = hub.heads(repository)
+        on_main = hub.checksums(repository, heads[MAIN]) if MAIN in heads else {}
+        self._refuse_if_foreign(main, heads, on_main)
+        if wanted and not is_private:
+            self._make_private()
+        for branch in self._release.branches:
+            self._refuse_changed_weights(branch)
+            name = branch.export.branch
+            head = heads.get(name) or hub.start_branch(repository, name)
+            self._update(branch, head, on_main if name == MAIN else hub.checksums(repository, head))
+        if is_private and not wanted and ledger.private is False:
+            say(f"{repository}: it was made private on the Hub, and stays so")
+        elif is_private and not wanted:
+            hub.set_private(repository, False)
+            say(f"{repository}: it is public now")
+        ledger.private = wanted
+        ledger.write(self._results)
+
+    def _create(self) -> bool:
+        """Notes the intent first, since the repository may be made and the answer be lost."""
+        was_noted, self._ledger.private = self._path.exists(), self._release.is_private
+        self._ledger.cards_on_hub = []
+        self._ledger.write(self._results)
+        try:
+            self._hub.create(self._repository, self._release.is_private)
+        except Exception as error:
+            if not was_noted and 400 <= (status_of(error) or 0) < 500:
+                self._path.unlink()
+            raise
+        return self._release.is_private
+
+    def _refuse_if_foreign(
+        self, main: Branch, heads: Mapping[str, str], there: Mapping[str, str]
+    ) -> None:
+        """A repository is ours if it has this model's weights, or if we have only just made it."""
+        if weights := there.get(WEIGHTS):
+            ours = self._checksums(main, WEIGHTS, main.outgoing.files[WEIGHTS])
+            is_ours = weights in ours or self._ledger.has_sent(WEIGHTS, weights)
+        else:
+            is_ours = self._path.exists() and heads.keys() == {MAIN} and there.keys() <= {_HUBS_OWN}
+        if not is_ours:
+            raise UserError(
+                f"{self._repository} is on the Hub already, and this campaign did not make it or "
+                "its weights, so it is left as it is; choose another `publish.to`, or rename or "
+                "delete that repository"
+            )
+
+    def _make_private(self) -> None:
+        if self._ledger.private is not False:
+            raise UserError(
+                f"{self._repository} has been made public on the Hub, and `publish.private` is "
+                "yes, so nothing was sent; set `private: no`, or make it private there"
+            )
+        self._hub.set_private(self._repository, True)
+        say(f"{self._repository}: it is private now")
+
+    def _refuse_changed_weights(self, branch: Branch) -> None:
+        found = self._checksums(branch, WEIGHTS, branch.outgoing.files[WEIGHTS])
+        if branch.export.manifest.weights_sha256 not in (None, *found):
+            raise changed_weights_error(branch.export.folder)
+
+    def _update(self, branch: Branch, head: str, there: Mapping[str, str]) -> None:
+        ledger, name, files = self._ledger, branch.export.branch, dict(branch.outgoing.files)
+        local_card = branch.card.local_checksum()
+        edited = self._card_edited_on_hub(branch, head, there, local_card)
+        if edited or (PICTURE in there and PICTURE not in files):
+            files[CARD] = branch.card.for_hub(PICTURE in files or PICTURE in there, edited)
+        checksums = {path: self._checksums(branch, path, each) for path, each in files.items()}
+        added = {path: files[path] for path in files if there.get(path) not in checksums[path]}
+        for path in [path for path in added if path in there and not self._overwrites]:
+            if ledger.has_sent(path, there[path]) or (path == CARD and edited):
+                continue
+            if path == CARD or not ledger.has_sent(path, checksums[path][0]):
+                raise self._conflict(branch, path)
+            del added[path], checksums[path]
+            say(f"{self._repository}: {path} on {name} was edited on the Hub, and stays so")
+        # The picture outlasts the metrics that it was drawn from.
+        gone = sorted(there.keys() - files.keys() - {PICTURE})
+        removed = [path for path in gone if ledger.has_sent(path, there[path])]
+        for path, values in checksums.items():
+            ledger.sent[path] = list(dict.fromkeys([*ledger.sent.get(path, []), *values]))
+        if edited and name not in ledger.cards_on_hub:
+            ledger.cards_on_hub.append(name)
+        ledger.write(self._results)
+        if added or removed:
+            size = bytes_text(sum(map(size_of, added.values())))
+            removal = f", and removing {', '.join(removed)}" if removed else ""
+            say(f"{self._repository}: sending {len(added)} of {name}'s files ({size}){removal}")
+            step = branch.export.manifest.step
+            message = f"{'Add' if WEIGHTS in added else 'Update'} the model of step {step}"
+            self._hub.commit(self._repository, name, head, message, added, removed)
+            self.commits += 1
+        ledger.local_cards[name] = local_card
+        if not edited and name in ledger.cards_on_hub:
+            ledger.cards_on_hub.remove(name)
+        ledger.write(self._results)
+
+    def _card_edited_on_hub(
+        self, branch: Branch, head: str, there: Mapping[str, str], local_card: str
+    ) -> str | None:
+        """Gives the Hub's card if it has edits, which are kept unless the local card has too."""
+        ledger, name = self._ledger, branch.export.branch
+        if CARD not in there or self._overwrites:
+            return None
+        is_known = ledger.has_sent(CARD, there[CARD]) and name not in ledger.cards_on_hub
+        if is_known or there[CARD] in _checksums_of(branch.outgoing.files[CARD]):
+            return None
+        if ledger.local_cards.get(name) != local_card:
+            raise self._conflict(branch, CARD)
+        return self._hub.card(self._repository, head)
+
+    def _conflict(self, branch: Branch, path: str) -> UserError:
+        return UserError(
+            f"{path} on the branch {branch.export.branch} of {self._repository} has changes that "
+            f"did not come from here, and {branch.export.folder / path} differs too; copy what "
+            f"you want to keep into that file, and run `manyt5 publish {self._release.model} "
+            "--overwrite`"
+        )
+
+    def _checksums(self, branch: Branch, path: str, content: Content) -> list[str]:
+        if isinstance(content, bytes):
+            return _checksums_of(content)
+        key, stat = f"{branch.export.branch}/{path}", content.stat()
+        known = self._ledger.checksums.get(key)
+        if not known or (known.size, known.modified_ns) != (stat.st_size, stat.st_mtime_ns):
+            values = _checksums_of(content)
+            known = Checksums(size=stat.st_size, modified_ns=stat.st_mtime_ns, values=values)
+            self._ledger.checksums[key] = known
+        return known.values
+
+
+def _checksums_of(content: Content) -> list[str]:
+    """Gives each checksum by which the Hub may know a file: its SHA-256, and git's two ids."""
+    size, digests = size_of(content), [hashlib.sha256()]
+    if size <= _MOST_GIT_BYTES:
+        header = f"blob {size}\0".encode()
+        digests += [hashlib.sha1(header, usedforsecurity=False), hashlib.sha256(header)]
+    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+        while chunk := file.read(2**22):
+            for digest in digests:
+                digest.update(chunk)
+    return [digest.hexdigest() for digest in digests]
