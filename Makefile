@@ -61,7 +61,8 @@ schemas: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml envs/cpu.txt envs/$(ENV).txt
+$(INSTALLED): pyproject.toml envs/cpu.txt envs/$(ENV).txt envs/wandb.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r envs/$(ENV).txt --editable ".[train,dev]"
+	$(BIN)/python -m pip install --quiet -r envs/$(ENV).txt -r envs/wandb.txt \
+		--editable ".[train,dev,wandb]"
 	touch $@

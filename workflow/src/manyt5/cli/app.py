@@ -234,6 +234,14 @@ def publish(
 
 
 @app.command()
+def sync(profile: Profile = None, config_files: ConfigFiles = None) -> None:
+    """Send the new metrics and scores to Weights & Biases."""
+    from manyt5.monitoring.syncing import sync
+
+    sync(_campaign(profile, config_files), print)
+
+
+@app.command()
 def doctor(profile: Profile = None, config_files: ConfigFiles = None) -> None:
     """Check the account, partitions, image, corpus and space."""
     from manyt5.cli.doctor import doctor

@@ -17,6 +17,7 @@ from manyt5.files.yaml_files import Source, read_yaml
 from manyt5.settings import limits
 from manyt5.settings.evaluation import Baseline, Baselines, EvaluationSettings
 from manyt5.settings.finetuning import FinetuneSettings, Name, TuningSettings
+from manyt5.settings.monitoring import WandbSettings
 from manyt5.settings.publishing import PublishSettings
 from manyt5.settings.site import Site
 from manyt5.settings.training import Defaults, ModelSettings, Seed, merge_settings, overlay
@@ -64,6 +65,7 @@ class ConfigFile(Strict):
     baselines: Baselines = Field(default={})
     publish: Annotated[PublishSettings, EmptyIfNull] = PublishSettings()
     site: Annotated[Site, EmptyIfNull] = Site()
+    wandb: Maybe[WandbSettings] = None
     # These are the settings of the user's own rules, which manyt5 only passes on.
     custom: Annotated[dict[str, Any], EmptyIfNull] = Field(default={})
 
@@ -92,6 +94,7 @@ class Config:
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     sib200_settings: Mapping[str, Any] = field(default_factory=dict)
     publish: PublishSettings = field(default_factory=PublishSettings)
+    wandb: WandbSettings | None = None
 
     def as_json(self) -> dict[str, Any]:
         """Gives the config in the form of its file, with `defaults` and `site` filled in."""
@@ -144,6 +147,7 @@ def read_config(profile: Path | None, overrides: Sequence[Path | Source]) -> Con
         baselines=top.baselines,
         publish=top.publish,
         site=top.site,
+        wandb=top.wandb,
         variants=given["variants"],
     )
 

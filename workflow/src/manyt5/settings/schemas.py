@@ -22,6 +22,7 @@ from manyt5.settings.config import ConfigFile
 from manyt5.settings.evaluation import Baselines, EvaluationSettings
 from manyt5.settings.finetuning import TaskSettings, TuningSettings
 from manyt5.settings.model_values import ObjectiveValue, SamplingValue, ShapeValue, _Sizes
+from manyt5.settings.monitoring import AsWords
 from manyt5.settings.publishing import PublishSettings
 from manyt5.settings.site import Site
 from manyt5.settings.training import ModelSettings
@@ -194,7 +195,7 @@ def _keyword(schema: Schema) -> Schema:
 
 def _or_unset(schema: Schema, words: Iterable[str], advice: str) -> Schema:
     """Adds the words for null. A number or a text stays one choice, for clearer messages."""
-    value, *others = schema["anyOf"]
+    value, *others = schema.get("anyOf", [schema])
     unset = _text_like(_any_case(words), advice)
     if others != [_NULL] or "string" not in value.get("type", []):
         return _either(schema, unset)
@@ -263,6 +264,7 @@ _SPELLINGS: Mapping[Any, Callable[[Schema], Schema]] = {
     _reader(values.Listed): _listed,
     values.Keyword.func: _keyword,
     values.EmptyIfNull.func: lambda schema: _either(schema, _NULL),
+    AsWords.func: _maybe,
     _reader(ShapeValue): _shape,
     _reader(SamplingValue): _inline,
     _reader(ObjectiveValue): _objectives,

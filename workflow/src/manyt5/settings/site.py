@@ -7,6 +7,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from manyt5.files.values import Auto, Keyword, Maybe, Strict, Switch
 from manyt5.settings import limits
+from manyt5.settings.monitoring import AsWords
 
 Accelerator = Literal["rocm", "cuda", "cpu"]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -99,6 +100,9 @@ class Site(Strict):
     retries_without_progress: limits.TallyOrZero = 3
     startup_timeout_seconds: limits.Amount = 1_800.0
     hang_timeout_seconds: limits.Amount = 600.0
+
+    notify: Annotated[list[str], AsWords] = Field(default=[])
+    stall_hours: limits.Amount = 6.0
 
     @property
     def software(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from manyt5.files.yaml_files import Source
 from manyt5.reporting.plan import pending_cost
 from manyt5.reporting.plan_warnings import memory_warning
 from manyt5.results.failures import read_failure
-from manyt5.settings.config import CONFIG_FILE
+from manyt5.settings.config import CONFIG_FILE, read_config
 from manyt5.settings.profiles import remember_profile
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
@@ -28,8 +28,11 @@ from manyt5.stages.training_stage import TrainingStage
 from manyt5.workflow.controller_lock import ControllerLock
 from manyt5.workflow.early_jobs import EarlyJobs
 from manyt5.workflow.in_use import tell_inputs
+from manyt5.workflow.jobs import RENEWED_VARIABLE
 from manyt5.workflow.known_jobs import cancel_outdated, known_jobs, move_to_set_up
+from manyt5.workflow.lookout import report_failed_start
 from manyt5.workflow.made_inputs import answer_question
+from manyt5.workflow.monitor import Monitor, warn_once
 from manyt5.workflow.own_jobs import OwnJobs
 from manyt5.workflow.preflight import problems_before_running
 from manyt5.workflow.report_job import ReportJob
@@ -42,13 +45,18 @@ from snakemake_executor_plugin_submitit import describe_other_jobs_with
 
 
 @contextmanager
-def _without_traceback() -> Iterator[None]:
+def _without_traceback(run: SnakemakeRun) -> Iterator[None]:
     try:
         yield
-    except UserError as error:
-        sys.exit(f"manyt5: {error}")
-    except PermissionError as error:
-        sys.exit(f"manyt5: {permission_advice(error)}")
+    except (UserError, PermissionError) as error:
+        cause = permission_advice(error) if isinstance(error, PermissionError) else str(error)
+        # `manyt5 submit` sets the variable, if only to nothing.
+        if RENEWED_VARIABLE in os.environ and run.is_controller and not run.is_dry:
+            with suppress(UserError, OSError):  # The fault may lie in the config itself.
+                command_line = Source("--config", run.config_values)
+                config = read_config(run.profile, [*run.config_files, command_line])
+                report_failed_start(config, cause, warn_once)
+        sys.exit(f"manyt5: {cause}")
 
 
 class Controller:
@@ -57,7 +65,7 @@ class Controller:
     def __init__(self, workflow: Any) -> None:
         run = self._run = SnakemakeRun(workflow)
         config_files, command_line = run.config_files, Source("--config", run.config_values)
-        with _without_traceback():
+        with _without_traceback(run):
             if run.is_controller:
                 # Snakemake has made this before it read the Snakefile.
                 share_contents(Path(".snakemake"), like=Path())
@@ -82,6 +90,7 @@ class Controller:
         self._lock: ControllerLock | None = None
         self._refusals: list[str] = []
         self._early_jobs = EarlyJobs(lambda: self._schedule.scheduled_jobs)
+        self._monitor = Monitor(campaign.config, run, self._schedule)
 
     def welcome_own_rules(self) -> None:
         """Prepares for the user's rules. The Snakefile calls this after the last of its own."""
@@ -91,9 +100,14 @@ class Controller:
             self._run.before_building_dag(self._check_with_own_rules, waits_for, is_unfinished)
             describe_other_jobs_with(self._own_jobs.describe)
 
-    @_without_traceback()
     def start(self) -> None:
         """Checks and prepares the jobs once the DAG is built. A dry run never gets here."""
+        with _without_traceback(self._run):
+            self._prepare()
+        if not self._run.only_touches:
+            self._monitor.start(self._refusals, self.report.arguments_for("sync"))
+
+    def _prepare(self) -> None:
         self._schedule.take_scheduled()
         jobs = self._schedule.scheduled_jobs
         unfinished = [stage for stage in self._schedule.known_stages if not stage.manifest]
@@ -136,6 +150,7 @@ class Controller:
             logger.error(f"manyt5: {cause}")
         if self._lock:
             self._lock.release()
+        self._monitor.end(has_failed)
 
     def _waits_for(self, path: str) -> list[str]:
         # What an input function gives is known only here, as the DAG is built.
@@ -145,7 +160,7 @@ class Controller:
     def _check_with_own_rules(self) -> None:
         tell_inputs(self._run.own_input_patterns)
         answer_question(self._graph, self._run)
-        with _without_traceback():
+        with _without_traceback(self._run):
             self.targets.refuse_unknown_results()
 
     def _check(self, unfinished: Sequence[AnyStage], waiting: int) -> None:

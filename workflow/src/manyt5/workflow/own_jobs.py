@@ -116,12 +116,7 @@ class OwnJobs:
         write_json(folder / "spec-own.json", spec)
 
     def _folder(self, job: OwnJob) -> Path:
-        """A wildcard may hold any text, and the label has to name a folder and a Slurm job."""
-        values = list(job.wildcards.values())
-        label = ".".join(re.sub(r"[^A-Za-z0-9_-]", "_", value)[:40] for value in values)
-        if label.split(".") != values:
-            label = f"{label[:80]}-{fingerprint(job.wildcards)[:8]}" if values else "all"
-        return self._results.job_folder(job.rule, label)
+        return self._results.job_folder(job.rule, own_label(job))
 
     def _ledger(self, job: OwnJob) -> Ledger:
         folder = self._folder(job)
@@ -131,6 +126,15 @@ class OwnJobs:
 def _gpus(job: OwnJob) -> int:
     asked = job.resources
     return int(asked.get("gpu") or asked.get("gpus") or asked.get("gpus_per_node") or 0)
+
+
+def own_label(job: OwnJob) -> str:
+    """A wildcard may hold any text, and the label has to name a folder and a Slurm job."""
+    values = list(job.wildcards.values())
+    label = ".".join(re.sub(r"[^A-Za-z0-9_-]", "_", value)[:40] for value in values)
+    if label.split(".") != values:
+        label = f"{label[:80]}-{fingerprint(job.wildcards)[:8]}" if values else "all"
+    return label
 
 
 def _identity(job: OwnJob) -> str:

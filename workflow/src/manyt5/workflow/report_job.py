@@ -23,11 +23,15 @@ class ReportJob:
         self._results = graph.campaign.results
         self._command_line_file = self._results.control / "command-line-config.json"
         self.log = self._results.latest_log("report", "report")
-        self.arguments = [
-            *(sys.executable, "-P", "-m", "manyt5.cli", "report"),
+        self._options = [
             f"--profile={graph.campaign.profile}",
             *(f"--configfile={path}" for path in [*config_files, self._command_line_file]),
         ]
+        self.arguments = self.arguments_for("report")
+
+    def arguments_for(self, command: str) -> list[str]:
+        """Gives the line that runs one of manyt5's commands with the settings of this run."""
+        return [sys.executable, "-P", "-m", "manyt5.cli", command, *self._options]
 
     def inputs(self, _: Any) -> list[str]:
         """Gives the pending goals. The rule is forced, since only an outdated page asks for it."""

@@ -36,6 +36,10 @@ class OwnJob:
         self.outputs = list(map(str, job.output))
 
     @property
+    def logs(self) -> list[str]:
+        return list(map(str, self._job.log))
+
+    @property
     def watched_inputs(self) -> list[str]:
         """Gives the inputs whose change would have Snakemake run the job again."""
         return [str(file) for file in self._job.input if not file.is_ancient]
@@ -91,6 +95,10 @@ class SnakemakeRun:
     @property
     def only_touches(self) -> bool:
         return bool(self._workflow.touch)
+
+    @property
+    def is_dry(self) -> bool:
+        return bool(self._workflow.dryrun)
 
     def fill_config(self, settings: Mapping[str, Any], custom: dict[str, Any]) -> None:
         """Sets the Snakefile's `config`. Snakemake has put the overrides of `custom` there."""
@@ -167,6 +175,22 @@ class SnakemakeRun:
     def scheduled_jobs(self) -> list[tuple[str, Any]]:
         """Gives the rule and the wildcards of each job that is going to run."""
         return [(job.name, job.wildcards) for job in self._workflow.dag.needrun_jobs()]
+
+    def failed_jobs(self) -> list[OwnJob]:
+        """Gives the jobs of any rule that have failed so far. Any thread may ask."""
+        return [OwnJob(job) for job in list(getattr(self._workflow.scheduler, "failed", ()))]
+
+    def local_jobs_running(self) -> list[tuple[str, Any]]:
+        """Gives the rule and the wildcards of each job that runs on this machine now."""
+        running = list(getattr(self._workflow.scheduler, "running", ()))
+        return [(job.name, job.wildcards) for job in running if self.is_local or job.is_local]
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Tells whether a run that did not succeed was ended by Ctrl-C or a signal."""
+        scheduler = self._workflow.scheduler
+        has_come_to_rest = scheduler.failed and not scheduler.running and not scheduler._user_kill
+        return not (has_come_to_rest or scheduler._executor_error)
 
     def outputs_to_come(self) -> set[str]:
         """Gives the outputs of the user's jobs that are scheduled and have not finished."""

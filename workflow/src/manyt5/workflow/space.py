@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -15,6 +15,9 @@ from pathlib import Path
 class Space:
     bytes: float
     files: float
+    # These say how full the quota or the file system is, whichever is fuller.
+    used_share_of_bytes: float = field(default=0.0, compare=False)
+    used_share_of_files: float = field(default=0.0, compare=False)
 
 
 def free_space(folder: Path) -> Space:
@@ -26,7 +29,18 @@ def free_space(folder: Path) -> Space:
     return Space(
         min(system.f_bavail * system.f_frsize, quota.bytes),
         min(system.f_favail if system.f_files else math.inf, quota.files),
+        max(
+            _used_share(system.f_blocks - system.f_bfree, system.f_bavail),
+            quota.used_share_of_bytes,
+        ),
+        max(
+            _used_share(system.f_files - system.f_ffree, system.f_favail), quota.used_share_of_files
+        ),
     )
+
+
+def _used_share(used: float, free: float) -> float:
+    return used / (used + free) if used > 0 else 0.0
 
 
 def file_sizes(folder: Path) -> Iterator[int]:
@@ -58,4 +72,4 @@ def _lustre_project_room(folder: Path) -> Space:
     kib, files = (
         max(0, (soft or hard or math.inf) - used) for used, soft, hard in (numbers[:3], numbers[3:])
     )
-    return Space(1024 * kib, files)
+    return Space(1024 * kib, files, _used_share(numbers[0], kib), _used_share(numbers[3], files))

@@ -1,0 +1,1 @@
+"""This package tells people who are not watching: through notices, and on Weights & Biases."""

@@ -1,0 +1,67 @@
+"""This module runs a command that may be missing, may fail or may never end."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+_SHOWN_BYTES = 600
+
+
+@dataclass(frozen=True)
+class Fault:
+    text: str
+    has_hung: bool = False
+
+
+class CommandRunner:
+    """One thread runs a command at a time, and another may `stop` it for good."""
+
+    def __init__(self, timeout_seconds: float) -> None:
+        self._timeout_seconds = timeout_seconds
+        self._guard = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._is_stopped = False
+
+    def run(self, command: Sequence[str], given: bytes = b"") -> Fault | None:
+        """Runs a command with `given` on its standard input, and says what went wrong, if so.
+
+        Files take the place of pipes, which a command or its children could leave unread or open.
+        """
+        try:
+            with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as output:
+                source.write(given)
+                source.seek(0)
+                with self._guard:
+                    if self._is_stopped:
+                        return Fault("it was not started", True)
+                    process = self._process = subprocess.Popen(
+                        command, stdin=source, stdout=output, stderr=output, start_new_session=True
+                    )
+                try:
+                    code = process.wait(self._timeout_seconds)
+                except subprocess.TimeoutExpired:
+                    _end(process)
+                    return Fault(f"it was ended after {self._timeout_seconds:g} seconds", True)
+                output.seek(max(0, output.seek(0, 2) - _SHOWN_BYTES))
+                said = " ".join(output.read().decode(errors="replace").split())
+        except (OSError, ValueError) as error:
+            return Fault(f"it cannot be started: {error}")
+        return Fault(f"it ended with code {code}" + (f": {said}" if said else "")) if code else None
+
+    def stop(self) -> None:
+        with self._guard:
+            self._is_stopped = True
+            if self._process and self._process.poll() is None:
+                _end(self._process)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):  # A process can be stuck in the file system.
+        process.wait(1)
