@@ -67,7 +67,13 @@ def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
         command = [python, "-P", "-m", "snakemake", *arguments]
         return Process(command, folder, tmp_path / "run.out", {}).finish()
 
+    def manyt5(*arguments):
+        command = [environment / "bin/manyt5", *arguments]
+        return Process(command, folder, tmp_path / "run.out", {}).finish()
+
     assert "rule train:" in snakemake("-n", "--profile", "profiles/lumi")
+    manyt5("init", "../warm", "--preset", "warm")
+    assert (tmp_path / "warm/profiles/olivia/site.yaml").exists()
     campaign.languages("nno_Latn")
     for part in ("config", "corpus"):
         shutil.copytree(campaign.folder / part, folder / part, dirs_exist_ok=True)
@@ -78,6 +84,11 @@ def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
     snakemake(target, "--profile", "profiles/local")
     made = "hf" if target == "all" else "tokens/nno_Latn"
     assert (folder / "results/models/nno_Latn" / made / "manifest.json").exists()
+    if target == "all":
+        with (folder / "config/config.yaml").open("a") as config:
+            config.write("publish: {to: 'org/{model}'}\n")
+        assert "1 repository" in manyt5("publish", "--dry-run")
+        assert "optimiser" in manyt5("clean", "--dry-run")
 
 
 def test_init_leaves_an_existing_campaign_alone(campaign):
@@ -95,4 +106,6 @@ def test_the_demo_learns_agreement(campaign):
     accuracies = re.findall(r"(\d+)% of 200 synthetic minimal pairs", output)
     assert len(accuracies) == 3
     assert min(map(int, accuracies)) >= 90
+    assert "1 won, 0 tied, 0 lost" in output
+    assert "my-org/demo-eng_Latn (private)" in output
     assert not campaign.results.exists()

@@ -91,7 +91,7 @@ def init(
 
 @app.command()
 def demo(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path("demo")) -> None:
-    """Train three small models on synthetic text in DIR, and let them fill in blanks."""
+    """Train small models on synthetic text in DIR, compare them, and list what would be sent."""
     from manyt5.demo.run import run_demo
 
     run_demo(folder)

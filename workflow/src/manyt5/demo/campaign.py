@@ -12,6 +12,7 @@ from manyt5.files.storage import write_atomically
 from manyt5.settings.config import CONFIG_FILE
 from manyt5.settings.table import TABLE_FILE
 
+SHORT_VARIANT = "eng_Latn--short"
 _DOCUMENTS, _MINIMAL_PAIRS = 4_000, 200
 _CONFIG = """\
 # The demo: tiny models on synthetic text from toy grammars.
@@ -26,6 +27,9 @@ defaults:
   learning_rate: 0.03
   validate_every_steps: 150
   validation_sequences: 256
+variants:
+  short: {of: [eng_Latn], steps: 30}
+publish: {to: "my-org/demo-{model}", license: apache-2.0}
 evaluation:
   multiblimp: synthetic-pairs
   passage_characters: 150

@@ -1,4 +1,4 @@
-"""This module runs the demo's campaign, and lets each exported model fill in blanks."""
+"""This module runs the demo's campaign, tries its models, and shows the next commands."""
 
 import importlib.util
 import json
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from manyt5.demo.campaign import write_demo_campaign
+from manyt5.demo.campaign import SHORT_VARIANT, write_demo_campaign
 from manyt5.demo.grammars import GRAMMARS, Grammar
 from manyt5.files.errors import UserError
 from manyt5.recipe.vocabulary import sentinel_piece
@@ -33,7 +33,17 @@ def run_demo(folder: Path) -> None:
             f"  It prefers the grammatical sentence in {pairs['accuracy']:.0%} of {pairs['pairs']} "
             "synthetic minimal pairs; chance is 50%"
         )
+    # A demo that an earlier release wrote has no variant to compare, and nowhere to publish to.
+    if results.scores(SHORT_VARIANT).exists():
+        _show_command(folder, "scores", "--task", "multiblimp", "--against", "monolingual--short")
+        _show_command(folder, "publish", "--dry-run", *list(GRAMMARS)[:1])
     print(f"\nThe report is {results.report}")
+
+
+def _show_command(folder: Path, *arguments: str) -> None:
+    print(f"\n$ manyt5 {' '.join(arguments)}", flush=True)
+    if subprocess.call([sys.executable, "-P", "-m", "manyt5.cli", *arguments], cwd=folder):
+        raise UserError(f"`manyt5 {arguments[0]}` failed in {folder}; its message is above")
 
 
 def _show_blanks(export: Path, grammar: Grammar) -> None:
