@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import socket
 import warnings
 from copy import deepcopy
 from pathlib import Path
 
 import huggingface_hub
 import pytest
+from huggingface_hub import file_download
 
 from manyt5.cli.publish import publish
 from manyt5.publishing import patience
@@ -19,6 +21,17 @@ from support.stored import FINISHED, unpack
 # Publishing must do without these, and leaving them out makes each copy quick.
 _UNUSED = [".manyt5", "logs", "checkpoints", "tensorboard", "tokens", "tokenizer", "text", "ner"]
 _UNUSED += ["corpus", "examples", "envs", "schemas"]
+
+
+def only_for(url, look_up):
+    """Fails a test before it connects to anything else, a proxy included."""
+
+    def guarded(host, port, *arguments, **options):
+        if f"http://{host}:{port}" != url:
+            pytest.fail(f"the client tried to reach {host}:{port}, which is not the stand-in")
+        return look_up(host, port, *arguments, **options)
+
+    return guarded
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +60,10 @@ def hub(monkeypatch, tmp_path):
             monkeypatch.setenv(name, value)
         for name, value in constants.items():
             monkeypatch.setattr(huggingface_hub.constants, name, value)
+        # Older clients keep a copy of this one.
+        name = "HUGGINGFACE_CO_URL_TEMPLATE"
+        monkeypatch.setattr(file_download, name, constants[name], raising=False)
+        monkeypatch.setattr(socket, "getaddrinfo", only_for(made.url, socket.getaddrinfo))
         # The client's own call for an upload is deprecated in its HTTP library.
         warnings.filterwarnings("ignore", "Use 'content=", DeprecationWarning)
         yield made
