@@ -220,6 +220,14 @@ def test_weights_that_have_changed_are_not_sent(stored, hub, end):
     assert not hub.requests
 
 
+def test_a_lost_file_is_not_removed_from_the_hub(stored, hub):
+    stored.publish(FINISHED)
+    (stored.export / "config.json").unlink()
+    with pytest.raises(UserError, match=r"hf has lost config\.json; restore"):
+        stored.publish(FINISHED)
+    assert "config.json" in hub.files(stored.repository)
+
+
 def test_every_model_s_name_becomes_one_that_the_client_accepts():
     from huggingface_hub.utils import validate_repo_id
 

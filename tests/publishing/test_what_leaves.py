@@ -72,7 +72,7 @@ def test_a_base_s_folder_is_not_named_even_after_it_has_gone(stored, hub, model,
     (stored.results / "models" / model / "hf/README.md").unlink()
     assert "is not known" in stored.publish(model)
     card = hub.card(f"my-org/t5-{model}")
-    assert "(local path)" in card and "from a model from a local folder" in card
+    assert "(local path)" in card and "a model in a local folder" in card
     assert b"secret" not in all_that_was_sent(hub) and "base_model" not in card
 
 
@@ -83,11 +83,12 @@ def test_a_base_s_folder_is_not_named_even_after_it_has_gone(stored, hub, model,
         (f"| {as_text('/work/a_b/c_d')} |", "| (local path) |"),
         ('{"a": "/users/kari/b\\"c"}', '{"a": "(local path)\\"c"}'),
         (f"paid by nn1234k and {as_text('project_462000001')}", "paid by (account) and (account)"),
+        ("sbatch -A default, by default", "sbatch -A (account), by default"),
         ("job train-nno_Latn-0123abcd ran", "job (job) ran"),
         (f"token=hf_{'x' * 34}", "token=(token)"),
         ("https://example.org/home/a, </s>, and/or results, nn1234kb, train-test", None),
     ],
 )
 def test_the_scrubber_takes_what_is_local_and_no_more(text, expected):
-    scrubber = Scrubber(["/work/campaign", "results"], ["nn1234k"], None)
+    scrubber = Scrubber(["/work/campaign", "results"], ["nn1234k", "default"], None)
     assert scrubber.scrubbed(text) == (expected or text)

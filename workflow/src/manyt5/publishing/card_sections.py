@@ -81,7 +81,7 @@ def _repeated_text(export: Export, training: PretrainingRecord) -> list[str]:
 def credit(origins: Sequence[Origin], terms: str | None) -> list[str]:
     lines = [f"This model's licence is {as_text(terms)}."] if terms else []
     for origin in origins:
-        name = as_text(origin.name or "a model from a local folder")
+        name = as_text(origin.name or "a model in a local folder")
         if origin.repository:
             name = f"[{name}](https://huggingface.co/{origin.repository})"
         took = f"{'It' if origin.is_direct else 'That model'} took its " + (

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from manyt5.results.paths import RECORD, WEIGHTS, Results
+from manyt5.files.errors import UserError
+from manyt5.results.paths import RECORD, TOKENIZER_MODEL, WEIGHTS, Results
 from manyt5.results.records import Record
 from manyt5.results.score_sheet import Sheet
 from manyt5.results.scores import read_score_file
@@ -35,9 +36,19 @@ class Export:
     def branch(self) -> str:
         return MAIN if self.milestone is None else f"step{self.milestone}"
 
-    def refuse_cut_weights(self) -> None:
+    def refuse_if_damaged(self) -> None:
+        """Publishing an export that has lost a file would remove that file from the Hub too."""
         if (self.folder / WEIGHTS).stat().st_size != self.manifest.outputs[WEIGHTS]:
             raise changed_weights_error(self.folder)
+        lost = {name for name in self.manifest.outputs if not (self.folder / name).is_file()}
+        # transformers can do without these, so a user may have removed them on purpose.
+        spare = {"generation_config.json"}
+        spare |= {TOKENIZER_MODEL} if (self.folder / "tokenizer.json").is_file() else set()
+        if needed := sorted(lost - spare):
+            raise UserError(
+                f"{self.folder} has lost {', '.join(needed)}; restore that, or have snakemake or "
+                "`manyt5 export` make it again from the checkpoint"
+            )
 
     def scores(self) -> ScoreFile:
         """Gives the scores, or none if they are of weights that these have replaced."""

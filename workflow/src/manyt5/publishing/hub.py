@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.errors import HFValidationError
 from huggingface_hub.hf_api import RepoFile
 
 from manyt5 import __version__
@@ -102,6 +103,6 @@ class Hub:
         try:
             return self._api.model_info(repository)
         except Exception as error:
-            if status_of(error) in absent:
+            if status_of(error) in absent or isinstance(error, HFValidationError):
                 return None
             raise

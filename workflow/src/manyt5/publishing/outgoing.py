@@ -25,7 +25,7 @@ _NEVER = (
     *("logs", "wandb", "*.log", "*.log.*", "*.out", "*.err", "events.out.*", "training_args.bin"),
 )
 # A piece of a vocabulary may look like a path, and changing it would change the model.
-_VOCABULARIES = ("tokenizer.json", "*vocab*", "merges.txt", "added_tokens.json")
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "*vocab*.json", "merges.txt", "added_tokens.json")
 _PATH_KEY = re.compile(r".*(_file|_path|_dir)")
 _LOCAL_KEYS = ("_name_or_path", "name_or_path", "token", "use_auth_token")
 _MOST_TEXT_BYTES = 32 * 2**20

@@ -44,7 +44,7 @@ def make_release(
     origins = origins_of(catalogue, model, final.training, find_license)
     scrubber, branches = _scrubber(catalogue, final, origins, token), []
     for export in family:
-        export.refuse_cut_weights()
+        export.refuse_if_damaged()
         outgoing = outgoing_files(export.folder, scrubber)
         if PICTURE not in outgoing.files and (picture := loss_picture(export)):
             outgoing.files[PICTURE] = picture

@@ -92,7 +92,7 @@ def _task_parts(rows: list[_Row], rivals: Mapping[str, Mapping[str, Any]]) -> li
     ]
     headings, cells = zip(*(column for column in columns if any(column[1])), strict=True)
     floors = {m.floor for _, m, values in rows if m.floor in _FLOORS and m.floor in values}
-    notes = [f"The floor is {_FLOORS[floor]}." for floor in sorted(filter(None, floors))]
+    notes = [f"The floor comes from {_FLOORS[floor]}." for floor in sorted(filter(None, floors))]
     return [table(headings, zip(*cells, strict=True)), *notes]
 
 

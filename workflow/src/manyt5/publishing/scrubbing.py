@@ -33,7 +33,13 @@ class Scrubber:
         roots = {*_ROOTS.split(), *(path.split("/")[1] for path in whole)}
         any_path = rf"/(?:{_one_of(roots)})/"
         accounts, tokens = set(accounts), {token} if token else set()
-        account = rf"(?<![\w/-])(?:{_one_of(accounts)})(?![\w/])"
+        # An account such as `default` is also a word, and counts only where it is called one.
+        words = set(filter(str.isalpha, accounts))
+        accounts -= words
+        account = (
+            rf"(?<![\w/-])(?:{_one_of(accounts)})(?![\w/])"
+            rf"|(?:(?<=(?i:account)[= ])|(?<=account: )|(?<=-A ))(?:{_one_of(words)})\b"
+        )
         self._patterns = {
             "(token)": re.compile(f"{_TOKEN}|{_one_of(tokens)}"),
             "(local path)": re.compile(
