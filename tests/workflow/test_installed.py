@@ -62,6 +62,10 @@ def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
 
     folder = tmp_path / "new"
     call(environment / "bin/manyt5", "init", folder)
+    assert {path.name for path in (folder / "profiles/olivia").iterdir()} == {
+        "config.yaml",
+        "site.yaml",
+    }
 
     def snakemake(*arguments):
         command = [python, "-P", "-m", "snakemake", *arguments]
