@@ -15,6 +15,7 @@ from manyt5.workflow.snapshot import Snapshot
 from support import offline_wandb, stand_in, stored
 from support.notices import RECORD_EVENTS, events
 from support.offline_wandb import stored_runs
+from support.waiting import wait_for
 
 RULES = """
 rule broken:
@@ -166,6 +167,18 @@ def test_a_hold_a_stall_and_a_failure_on_slurm_across_controllers(cluster, campa
     controller.finish(succeeds=False)
     assert [each for each in told(campaign) if each[0] != "stall"] == [("end", "failed")]
     assert sorted(job["JobID"] for job in cluster.jobs(campaign)) == sorted(queued)
+
+
+@pytest.mark.slurm
+@pytest.mark.slow
+def test_a_submitted_controller_takes_a_cancelled_job_for_no_failure(cluster, campaign):
+    stand_in.install(cluster.host(campaign, notify=RECORD_EVENTS), "train")
+    held = ("--config", "site={sbatch_options: {hold: null}}")
+    campaign.manyt5("submit", "--profile=lumi", "--", *stand_in.trainings(campaign, "nno"), *held)
+    wait_for(lambda: events(campaign.folder, "hold"), "the hold")
+    campaign.manyt5("cancel", "nno")
+    wait_for(lambda: not cluster.queue(campaign), "the controller's end")
+    assert told(campaign) == [("hold", "train nno"), ("end", "cancelled")]
 
 
 def sent(campaign, kind):

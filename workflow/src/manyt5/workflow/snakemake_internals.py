@@ -98,7 +98,8 @@ class SnakemakeRun:
 
     @property
     def is_dry(self) -> bool:
-        return bool(self._workflow.dryrun)
+        """The workflow itself does not know this until the Snakefile has been read."""
+        return bool(self._arguments.dryrun or self._arguments.executor == "dryrun")
 
     def fill_config(self, settings: Mapping[str, Any], custom: dict[str, Any]) -> None:
         """Sets the Snakefile's `config`. Snakemake has put the overrides of `custom` there."""
