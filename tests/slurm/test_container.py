@@ -11,6 +11,7 @@ from manyt5.workflow.shell import python_line
 from support import text
 from support.campaigns import Campaign
 from support.cluster import ACCOUNT
+from support.compiling import QUICK_BUILDS
 from support.image import MODULE
 from support.waiting import wait_for
 
@@ -36,6 +37,7 @@ def test_real_text_becomes_a_scored_model_through_submit(
         campaign.configure(top=top, nodes=2, precision="bf16", compile=True, steps=60)
         campaign.configure(vocab_size=2_000, tokenizer_sample_characters=300_000)
         campaign.environment |= {"NCCL_NET_GDR_LEVEL": "PHB", "SBATCH_PARTITION": "dev-g"}
+        campaign.environment |= QUICK_BUILDS
 
         assert "ok      image" in campaign.manyt5("doctor", "--profile", "lumi")
         campaign.manyt5("submit", "--profile", "lumi")

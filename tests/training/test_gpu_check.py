@@ -10,6 +10,7 @@ import torch
 
 from manyt5.model import layers
 from manyt5.settings.training import ModelSettings, merge_settings
+from support.compiling import QUICK_BUILDS
 from support.image import SITE
 
 CHECKOUT = Path(__file__).parents[2]
@@ -73,8 +74,8 @@ def test_it_runs_on_a_cpu_in_a_python_that_only_the_wheels_complete(tmp_path, mo
     assert any(wheels.glob("deepspeed-*-py3-none-any.whl"))
     assert sum(wheel.stat().st_size for wheel in wheels.iterdir()) < 50e6
 
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    for name, value in {"PIP_NO_INDEX": "1", "HF_HUB_OFFLINE": "1", **QUICK_BUILDS}.items():
+        monkeypatch.setenv(name, value)
     run = make("gpu-check", options, python)
 
     assert run.returncode == 0, run.stdout
