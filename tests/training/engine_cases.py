@@ -83,12 +83,13 @@ def global_batch(step):
 
 
 class Case:
-    def __init__(self, name, ranks, seed=1):
+    def __init__(self, name, ranks, seed=1, contiguous=True):
         from manyt5.training.building import Builder
 
         self.ranks, self.layout, settings = ranks, Layout(*CASES[name]), RECIPES[recipe_of(name)]
         extras = {"data_types": {"grad_accum_dtype": "fp32"}} if "summed_in_fp32" in name else {}
-        extras |= {"zero_optimization": {"overlap_comm": True}} if "overlap" in name else {}
+        if "overlap" in name:
+            extras["zero_optimization"] = {"overlap_comm": True, "contiguous_gradients": contiguous}
         precision = "bf16" if "bf16" in name else "fp32"
         builder = Builder(self.layout, precision, ranks, deepspeed_extras=extras)
         self.engine = builder.t5_engine(settings, VOCAB_SIZE, random_weights(settings.model, seed))
@@ -172,6 +173,9 @@ def main(folder):
     checkpoint_files._WEIGHTS_PER_PART = 10_000
     ranks, first_of_recipe = join_ranks("cpu", 1), {}
     results = {"bytes_under_zero3": ranks.largest(bytes_while_building_for_zero3(ranks))[0]}
+    if ranks.world_size == 2:
+        scattered = Case("adamw-zero1-overlap", ranks, contiguous=False)
+        results["waits_if_not_contiguous"] = scattered.waits_in_a_step()
     for name in (name for name in CASES if CASES[name][0] == ranks.world_size):
         case, checkpoints = Case(name, ranks), Checkpoints(folder / name, ranks, print)
         losses = [case.step(step) for step in range(SAVED_AFTER)]

@@ -111,23 +111,30 @@ def test_any_layout_resumes_from_another(results, plain, name):
 
 
 @pytest.mark.parametrize(
-    ("version", "zero_stage", "offload", "compiled", "is_safe"),
+    ("version", "zero_stage", "choices", "is_safe"),
     [
-        ("0.19.2", 1, False, True, False),
-        ("0.19.6", 1, False, True, True),
-        ("0.19.6", 1, True, False, False),
-        ("0.19.6", 2, False, False, False),
-        ("0.20.3", 2, True, True, True),
+        ("0.19.2", 1, {"compile"}, False),
+        ("0.19.6", 1, {"compile"}, True),
+        ("0.19.6", 1, {"offload"}, False),
+        ("0.19.6", 1, {"plain all-reduce"}, False),
+        ("0.19.6", 2, set(), False),
+        ("0.20.3", 2, {"compile", "offload", "plain all-reduce"}, True),
     ],
 )
 def test_overlap_is_off_where_deepspeed_s_streams_race(
-    monkeypatch, version, zero_stage, offload, compiled, is_safe
+    monkeypatch, version, zero_stage, choices, is_safe
 ):
     from manyt5.training import zero
 
     monkeypatch.setattr(zero.deepspeed, "__version__", version)
-    layout = Layout(8, 1, 1, zero_stage, offload, False, compile=compiled)
-    assert zero.overlap_is_safe(layout, largest_tensor=11, bucket_elements=10) == is_safe
+    layout = Layout(8, 1, 1, zero_stage, "offload" in choices, False, compile="compile" in choices)
+    own = {"reduce_scatter": False} if "plain all-reduce" in choices else {}
+    config = zero.deepspeed_config(layout, True, 1.0, True, {"zero_optimization": own})
+    assert zero.overlap_is_safe(layout, 10**9, config["zero_optimization"]) == is_safe
+
+
+def test_without_contiguous_gradients_deepspeed_keeps_the_wait_that_orders_its_streams(results_on):
+    assert any("synchronize" in wait for wait in results_on(2)["waits_if_not_contiguous"])
 
 
 def test_every_process_group_has_our_timeout_and_the_hosts_have_one_on_cpus_too(results_on):

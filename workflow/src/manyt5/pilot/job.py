@@ -10,7 +10,6 @@ import torch
 from manyt5.campaign.hardware import GIB
 from manyt5.campaign.runs import precision_on, workload
 from manyt5.files.errors import UserError
-from manyt5.model.initialisation import random_weights
 from manyt5.pilot.recording import Recorder
 from manyt5.pilot.search import Search
 from manyt5.pilot.timing import TIMED_STEPS, Bench
@@ -22,6 +21,7 @@ from manyt5.training.building import checked_builder
 from manyt5.training.caches.tuned import can_tune
 from manyt5.training.context import RankContext
 from manyt5.training.ranks import Ranks
+from manyt5.training.shared_draws import drawn_weights
 
 # The rest is for the runtime, the network's buffers and fragmentation.
 _USABLE_SHARE = 0.85
@@ -38,10 +38,11 @@ def pilot(spec: PilotSpec, context: RankContext) -> bool:
     attention = settings.attention or "fused"
     asked = replace(spec.layout, accumulation_steps=2, compile=False, attention=attention)
     builder = checked_builder(context, asked, work, spec.deepspeed_extras)
-    weights = random_weights(settings.model, spec.seed)
+    builder = replace(builder, compiles_later=asked.can_compile and settings.compile is not False)
+    weights = drawn_weights(settings.model, work.vocab_size, spec.seed, asked, ranks)
     engine = builder.t5_engine(settings, work.vocab_size, weights)
     usable_gib = _USABLE_SHARE * min(device.memory_gib for device in devices)
-    bench = Bench(context, engine, work)
+    bench = Bench(context, engine, work, spec.hardware)
     search = Search(bench, settings, spec.layout, spec.seconds_allowed, usable_gib)
     recorder = Recorder(
         spec.folder, spec.identity, spec.partial_identity, search, devices, all_reduce_gb_per_second

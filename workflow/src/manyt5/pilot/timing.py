@@ -8,7 +8,8 @@ from statistics import median
 
 import torch
 
-from manyt5.campaign.hardware import GIB
+from manyt5.campaign.hardware import GIB, Hardware
+from manyt5.model.loss import OutputLayer
 from manyt5.recipe.layout import Attention, Layout
 from manyt5.recipe.memory import Workload
 from manyt5.results.pilots import Trial
@@ -27,6 +28,7 @@ class Bench:
     context: RankContext
     engine: Engine
     work: Workload
+    hardware: Hardware
     _compiled_for: Attention | None = None
 
     def time(self, layout: Layout, is_tuned: bool = False) -> Trial:
@@ -70,6 +72,9 @@ class Bench:
         micro_batches = [tuple(batch)] * layout.accumulation_steps
         targets = layout.replicas * layout.device_share * work.target_length
         self.engine.change_layout(layout)
+        output_layer = self.engine.model.get_submodule("lm_head")
+        assert isinstance(output_layer, OutputLayer)
+        output_layer.spare_bytes = self.hardware.spare_bytes(layout, work)
         if layout.compile and layout.attention != self._compiled_for:
             if not self._compiled_for:
                 compile_blocks(self.engine.model)

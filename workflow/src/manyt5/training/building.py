@@ -37,6 +37,8 @@ class Builder:
     deepspeed_extras: Mapping[str, Any] = field(default_factory=dict)
     # The loss may take this much more memory than it needs.
     spare_bytes: int = 0
+    # A pilot compiles its model only after the first trials.
+    compiles_later: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
@@ -52,7 +54,8 @@ class Builder:
         optimiser = new_optimiser(model, settings, scale_of, whole_shape)
         config, largest = self._config(settings), max(p.numel() for p in model.parameters())
         zero = config["zero_optimization"]
-        if not overlap_is_safe(self.layout, largest, zero["reduce_bucket_size"]):
+        layout = replace(self.layout, compile=self.layout.compile or self.compiles_later)
+        if not overlap_is_safe(layout, largest, zero):
             zero["overlap_comm"] = False
         return Engine(model, optimiser, self.layout, config, self.heartbeat)
 

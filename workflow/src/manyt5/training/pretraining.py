@@ -4,7 +4,7 @@ from functools import partial
 
 from manyt5.campaign.auto_settings import as_run
 from manyt5.data.batches import Examples
-from manyt5.model.initialisation import WeightSource, random_weights, unset_weights
+from manyt5.model.initialisation import WeightSource, unset_weights
 from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.records import Outcome, finish_started
 from manyt5.stages.train import TrainSpec
@@ -20,7 +20,7 @@ from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.first_weights import first_weights
 from manyt5.training.pretraining_data import PretrainingData
-from manyt5.training.shared_draws import shared_random_weights
+from manyt5.training.shared_draws import drawn_weights
 from manyt5.training.start import setup_of, start_pretraining, with_given_nodes
 
 
@@ -51,10 +51,7 @@ def pretrain(spec: TrainSpec, context: RankContext) -> bool:
                 (spec.folder / TOKENIZER_MODEL).read_bytes() if settings.new_tokenizer else None
             )
             return first_weights(spec.first_weights, tokenizer)
-        if layout.zero_stage == 3:
-            # Only the first rank asks for these, and holds one at a time.
-            return random_weights(settings.model, spec.seed)
-        return shared_random_weights(settings.model, run.vocab_size, spec.seed, ranks)
+        return drawn_weights(settings.model, run.vocab_size, spec.seed, layout, ranks)
 
     def new_engine(is_resuming: bool) -> Engine:
         weights = unset_weights if is_resuming else starting_weights()

@@ -7,8 +7,19 @@ from torch import Tensor, distributed
 
 from manyt5.model.initialisation import WeightSource, random_weights
 from manyt5.model.t5 import T5
+from manyt5.recipe.layout import Layout
 from manyt5.recipe.shapes import Shape
 from manyt5.training.ranks import Ranks
+
+
+def drawn_weights(
+    shape: Shape, vocab_size: int, seed: int, layout: Layout, ranks: Ranks
+) -> WeightSource:
+    """Gives a new model's random weights, in the way that its layout can take them."""
+    if layout.zero_stage == 3:
+        # Only the first rank asks for these, and holds one at a time.
+        return random_weights(shape, seed)
+    return shared_random_weights(shape, vocab_size, seed, ranks)
 
 
 def shared_random_weights(shape: Shape, vocab_size: int, seed: int, ranks: Ranks) -> WeightSource:

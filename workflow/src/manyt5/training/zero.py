@@ -40,7 +40,8 @@ def deepspeed_config(
         "overlap_comm": on_gpu and layout.replicas > 1,
         "contiguous_gradients": not _has_nothing_to_exchange(layout),
         # Under ZeRO 1 and 2, `true` makes the same all-reduce, but on a copy of the bucket.
-        "reduce_scatter": layout.zero_stage == 3,
+        # Older versions need it for overlap, as `overlap_is_safe` says.
+        "reduce_scatter": layout.zero_stage == 3 or _is_older_than("0.20.3"),
         "reduce_bucket_size": _BUCKET_ELEMENTS,
         "allgather_bucket_size": _BUCKET_ELEMENTS,
         **extras.get("zero_optimization", {}),
@@ -85,7 +86,8 @@ def initialise(layout: Layout, clock: StepClock, **arguments: Any) -> Any:
         zero.check_grad_overflow = True
     else:
         zero.step = ZeroUpdate(zero, clock)
-        if zero.overlap_comm:
+        # Without contiguous gradients, that wait also keeps the exchange from starting too early.
+        if zero.overlap_comm and zero.contiguous_gradients:
             _order_streams_instead_of_waiting(zero)
         if _has_nothing_to_exchange(layout):
             zero.buffered_reduce_fallback = lambda *_, **__: None
@@ -111,16 +113,22 @@ def _order_streams_instead_of_waiting(zero: Any) -> None:
     zero.independent_gradient_partition_epilogue = end_backward_without_waiting
 
 
-def overlap_is_safe(layout: Layout, largest_tensor: int, bucket_elements: int) -> bool:
+def overlap_is_safe(layout: Layout, largest_tensor: int, zero: Mapping[str, Any]) -> bool:
     """Tells whether this DeepSpeed can overlap the gradients' reduction with the backward pass.
 
-    Older versions let the reduction's stream race with the backward pass, with no error.
+    `zero` is the config's `zero_optimization`. Older versions let the reduction's stream race with
+    the backward pass, with no error: it reads a gradient too early, or one that is freed already.
     """
-    version = Version(deepspeed.__version__)
-    reads_too_early = layout.compile and version < Version("0.19.6")
-    is_oversized = layout.zero_stage == 2 and largest_tensor > bucket_elements
-    frees_too_early = (is_oversized or layout.offload) and version < Version("0.20.3")
+    reads_too_early = layout.compile and _is_older_than("0.19.6")
+    # A tensor that is larger than a bucket is reduced where it lies.
+    keeps_oversized = layout.zero_stage == 3 or (layout.zero_stage == 1 and zero["reduce_scatter"])
+    frees_oversized = largest_tensor > zero["reduce_bucket_size"] and not keeps_oversized
+    frees_too_early = (frees_oversized or layout.offload) and _is_older_than("0.20.3")
     return not (reads_too_early or frees_too_early)
+
+
+def _is_older_than(version: str) -> bool:
+    return Version(deepspeed.__version__) < Version(version)
 
 
 def whole_shape(parameter: Tensor) -> Size:
@@ -172,7 +180,7 @@ def link_moments(zero_optimiser: Any) -> None:
 
 def _check_for_overflow(zero: Any) -> None:
     """Makes ZeRO 3 skip an update whose gradients are not finite, as it does from 0.20.3 on."""
-    if Version(deepspeed.__version__) >= Version("0.20.3"):
+    if not _is_older_than("0.20.3"):
         return
     begin_step = zero._pre_step
 
