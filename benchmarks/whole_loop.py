@@ -27,10 +27,10 @@ def new_trainer(folder: Path, ranks: Ranks, chosen: dict[str, Any]) -> Any:
     # DeepSpeed reads DS_ACCELERATOR as it is imported.
     from manyt5.training.attempt import open_log
     from manyt5.training.building import checked_builder
-    from manyt5.training.checkpoints import Checkpoints
     from manyt5.training.context import RankContext
     from manyt5.training.feeding import Feeder
     from manyt5.training.pretraining_data import PretrainingData
+    from manyt5.training.saves.checkpoints import Checkpoints
     from manyt5.training.start import setup_of
     from manyt5.training.trainer import Trainer
 

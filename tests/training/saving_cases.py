@@ -16,14 +16,14 @@ from manyt5.files.storage import read_json
 from manyt5.model import initialisation
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.stages.registry import read_spec
-from manyt5.training import background, checkpoint_files, saving
-from manyt5.training.checkpoints import Checkpoints
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.pretraining import pretrain
 from manyt5.training.ranks import join_ranks
-from manyt5.training.shared_draws import shared_random_weights
+from manyt5.training.saves import background, checkpoint_files, saving
+from manyt5.training.saves.checkpoints import Checkpoints
 from manyt5.training.trainer import Trainer
+from manyt5.training.weights.shared_draws import shared_random_weights
 from support.slow_disk import held_writes
 from support.waiting import wait_for
 from training import engine_cases

@@ -12,7 +12,7 @@ from sentencepiece import sentencepiece_model_pb2
 from manyt5.data.batches import Examples
 from manyt5.files.errors import UserError
 from manyt5.model.initialisation import new_model
-from manyt5.training.first_weights import saved_weights
+from manyt5.training.weights.first_weights import saved_weights
 from support import text
 
 MODEL = "eng_Latn"

@@ -10,7 +10,7 @@ import transformers
 from sentencepiece import sentencepiece_model_pb2
 
 from manyt5.files.errors import UserError
-from manyt5.training.first_weights import first_weights
+from manyt5.training.weights.first_weights import first_weights
 from support import text
 
 MODEL = "nno_Latn"

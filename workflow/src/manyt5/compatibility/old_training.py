@@ -14,12 +14,12 @@ from manyt5.stages.training_stage import TrainingSpec
 from manyt5.training import trainer
 from manyt5.training.attempt import open_log
 from manyt5.training.building import Builder, checked_builder
-from manyt5.training.checkpoints import Checkpoints
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.feeding import Feeder, TrainingData
 from manyt5.training.ranks import Ranks
 from manyt5.training.run_log import RunLog
+from manyt5.training.saves.checkpoints import Checkpoints
 from manyt5.training.start import setup_of
 
 

@@ -25,7 +25,7 @@ from manyt5.results.trainings import (
 )
 from manyt5.stages.export import ExportManifest, ExportSpec, changed_weights_error, sha256_of
 from manyt5.stages.scoring.milestones import ExportStepSpec
-from manyt5.training.checkpoint_files import read_weights, weights_fault
+from manyt5.training.saves.checkpoint_files import read_weights, weights_fault
 
 
 def export(spec: ExportSpec, cores: int) -> Outcome:

@@ -30,9 +30,9 @@ from manyt5.results.trainings import FinetuneManifest
 from manyt5.stages.tuning_stage import TuningSpec
 from manyt5.training.attempt import train
 from manyt5.training.building import checked_builder
-from manyt5.training.checkpoint_files import read_weights
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
+from manyt5.training.saves.checkpoint_files import read_weights
 from manyt5.training.start import setup_of
 
 

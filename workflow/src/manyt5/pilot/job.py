@@ -21,7 +21,7 @@ from manyt5.training.building import checked_builder
 from manyt5.training.caches.tuned import can_tune
 from manyt5.training.context import RankContext
 from manyt5.training.ranks import Ranks
-from manyt5.training.shared_draws import drawn_weights
+from manyt5.training.weights.shared_draws import drawn_weights
 
 # The rest is for the runtime, the network's buffers and fragmentation.
 _USABLE_SHARE = 0.85

@@ -17,7 +17,7 @@ from manyt5.training.caches.compiled import key_compile_cache
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
 from manyt5.training.kernels import compile_blocks
-from manyt5.training.peak_memory import peak_memory_bytes, reset_peak_memory
+from manyt5.training.timing.peak_memory import peak_memory_bytes, reset_peak_memory
 
 # With one more step to warm up, this makes an even number, as a change of accumulation needs.
 TIMED_STEPS = 3

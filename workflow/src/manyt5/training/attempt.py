@@ -12,12 +12,12 @@ from manyt5.recipe.divergence import LossWatch
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.history import Attempt, read_attempts, stream_metrics
 from manyt5.results.trainings import Run, TrainingManifest
-from manyt5.training.checkpoints import Checkpoints
 from manyt5.training.context import RankContext, TrainingSetup
 from manyt5.training.diverging import go_back_if_diverged
 from manyt5.training.engine import Engine
 from manyt5.training.feeding import Feeder, TrainingData
 from manyt5.training.run_log import RunLog
+from manyt5.training.saves.checkpoints import Checkpoints
 from manyt5.training.spikes import SpikeWindow
 from manyt5.training.trainer import Trainer
 

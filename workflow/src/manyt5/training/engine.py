@@ -13,10 +13,10 @@ from manyt5.model import tensor_parallel
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.vocabulary import IGNORED
 from manyt5.training import zero
-from manyt5.training.checkpoint_files import KINDS, WEIGHT
 from manyt5.training.groups import parallel_groups
 from manyt5.training.kernels import attention_kernels
 from manyt5.training.optimisers import Muon, set_rate, set_skipping
+from manyt5.training.saves.checkpoint_files import KINDS, WEIGHT
 from manyt5.training.spikes import SpikeWindow
 from manyt5.training.timing.step_clock import StepClock, StepSeconds
 

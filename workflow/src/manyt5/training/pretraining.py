@@ -18,10 +18,10 @@ from manyt5.training.caches.compiled import (
 from manyt5.training.caches.tuned import use_pilots_kernels
 from manyt5.training.context import RankContext
 from manyt5.training.engine import Engine
-from manyt5.training.first_weights import first_weights
 from manyt5.training.pretraining_data import PretrainingData
-from manyt5.training.shared_draws import drawn_weights
 from manyt5.training.start import setup_of, start_pretraining, with_given_nodes
+from manyt5.training.weights.first_weights import first_weights
+from manyt5.training.weights.shared_draws import drawn_weights
 
 
 def pretrain(spec: TrainSpec, context: RankContext) -> bool:

@@ -21,7 +21,7 @@ from manyt5.stages.tokenizer import TokenizerManifest
 from manyt5.stages.train import TrainSpec
 from manyt5.stages.training_stage import TrainingSpec
 from manyt5.training.context import SiteProof, TrainingSetup
-from manyt5.training.first_weights import first_weights, scales_of
+from manyt5.training.weights.first_weights import first_weights, scales_of
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ from manyt5.recipe.schedule import rate_share
 from manyt5.results.history import Losses
 from manyt5.results.trainings import Run
 from manyt5.settings.training import TrainingSettings
-from manyt5.training.checkpoints import Checkpoints
 from manyt5.training.context import SiteProof
 from manyt5.training.diverging import stop_diverged_run
 from manyt5.training.engine import Engine
 from manyt5.training.feeding import Feeder, TrainingData
-from manyt5.training.peak_memory import peak_memory_bytes
 from manyt5.training.ranks import Ranks
 from manyt5.training.run_log import RunLog
+from manyt5.training.saves.checkpoints import Checkpoints
+from manyt5.training.timing.peak_memory import peak_memory_bytes
 from manyt5.training.timing.step_times import StepTimes
 from manyt5.training.timing.tracing import Tracer, steps_to_trace
 

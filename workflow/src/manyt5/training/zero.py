@@ -73,7 +73,9 @@ def initialise(layout: Layout, clock: StepClock, **arguments: Any) -> Any:
     """Gives DeepSpeed's engine, with our update in it and its exchanges on the clock."""
     # DeepSpeed would make a copy of this group, with a timeout of ten minutes instead of ours.
     deepspeed.utils.groups._WORLD_GROUP = distributed.group.WORLD
-    engine, *_ = deepspeed.initialize(**arguments)
+    # It would take seconds to load torch's compiler for its own Muon, which we never run.
+    with patch.object(deepspeed.runtime.compiler, "compile", lambda: lambda function: function):
+        engine, *_ = deepspeed.initialize(**arguments)
     zero = engine.optimizer
     if isinstance(zero, BF16_Optimizer):
         _skip_instead_of_asserting(zero)

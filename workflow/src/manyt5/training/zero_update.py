@@ -27,7 +27,7 @@ class ZeroUpdate:
     def __init__(self, zero: Any, clock: StepClock) -> None:
         self._zero, self._clock = zero, clock
         self._weights: list[Tensor] = zero.single_partition_of_fp32_groups
-        self._gradients = [torch.zeros_like(weights) for weights in self._weights]
+        self._gradients = [torch.empty_like(weights) for weights in self._weights]
         self._counted = [self._gradients[0].new_zeros(1), *self._stretches_in_the_norm()]
 
     @torch.no_grad()

@@ -14,16 +14,16 @@ from manyt5.files.errors import UserError
 from manyt5.files.storage import write_json
 from manyt5.results.checkpoint_folders import PARTIAL, CheckpointFolders
 from manyt5.results.paths import MANIFEST, PROGRESS
-from manyt5.training.background import BackgroundWork
-from manyt5.training.checkpoint_files import (
+from manyt5.training.engine import Engine
+from manyt5.training.ranks import Ranks
+from manyt5.training.saves.background import BackgroundWork
+from manyt5.training.saves.checkpoint_files import (
     BYTES_PER_VALUE,
     KINDS,
     NotFiniteError,
     file_name,
     write_tensors,
 )
-from manyt5.training.engine import Engine
-from manyt5.training.ranks import Ranks
 
 # The rest is for the process itself, an offloaded optimiser, and pages on their way to the disk.
 _SHARE_OF_HOST_MEMORY = 0.25

@@ -16,7 +16,7 @@ from manyt5.model.t5 import T5
 from manyt5.recipe.shapes import Shape
 from manyt5.sources.given_tokenizer import tokenizer_file
 from manyt5.sources.pretrained import WEIGHT_FILES, Pretrained
-from manyt5.training.carried_rows import carried_rows
+from manyt5.training.weights.carried_rows import carried_rows
 
 # Libraries differ in which name of a tied tensor they save.
 _OTHER_NAMES = {"shared.weight": ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"]}

@@ -1,0 +1,1 @@
+"""This package writes a training's checkpoints in the background, and restores them."""
