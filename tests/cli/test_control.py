@@ -12,8 +12,8 @@ from manyt5.files.storage import write_json
 from manyt5.results.paths import Results
 from manyt5.settings.site import Site
 from manyt5.workflow import controller_lock
+from manyt5.workflow.checks.space import Space, free_space
 from manyt5.workflow.shell import python_line
-from manyt5.workflow.space import Space, free_space
 from support import runs, text
 from support.runs import MODEL, STEPS
 

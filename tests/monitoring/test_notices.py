@@ -19,7 +19,7 @@ from manyt5.monitoring.troubles import Look, SeenJob, Troubles
 from manyt5.results.divergences import Divergence, clear_divergence
 from manyt5.results.history import Attempt, write_attempts
 from manyt5.results.paths import Results
-from manyt5.workflow import space
+from manyt5.workflow.checks import space
 from support import pages, stored
 from support.notices import RECORD_EVENTS, events
 from support.waiting import wait_for

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from manyt5.settings.site import Site
-from manyt5.workflow import site_proof
+from manyt5.workflow.checks import site_proof
 from snakemake_executor_plugin_submitit.slurm import QueuedJob
 from support import stand_in, text
 from support.stand_in import trained

@@ -18,7 +18,7 @@ from manyt5.sources.splits import Reading, first_release_s_validation
 from manyt5.sources.tasks import Task
 from manyt5.sources.tokenizer_json import sentencepiece_model
 from manyt5.stages.graph import Graph
-from manyt5.workflow.preflight import input_problems
+from manyt5.workflow.checks.preflight import input_problems
 from support import text
 from support.cases import CASES, open_case, plan_warnings
 

@@ -14,7 +14,7 @@ from manyt5.stages.graph import Graph
 from manyt5.stages.stage import pending_stages
 from manyt5.stages.training_stage import TrainingStage
 from manyt5.worker.cpu_job import run_cpu_stage
-from manyt5.workflow.preflight import stage_problems
+from manyt5.workflow.checks.preflight import stage_problems
 from support import stored, text
 
 MODEL = stored.FINISHED

@@ -17,12 +17,12 @@ from manyt5.reporting.plan_warnings import limit_problems
 from manyt5.settings.site import Site
 from manyt5.stages.graph import Graph
 from manyt5.stages.pilot import PilotStage
+from manyt5.workflow.checks.preflight import site_problems
+from manyt5.workflow.checks.software import checked_site_here, package_problems, set_up_problems
 from manyt5.workflow.contracts import contract_for
 from manyt5.workflow.jobs import Job
-from manyt5.workflow.preflight import site_problems
 from manyt5.workflow.shell import container_script
 from manyt5.workflow.snapshot import Snapshot
-from manyt5.workflow.software import checked_site_here, package_problems, set_up_problems
 from support import text
 from support.pages import code_blocks
 from support.scoring import write_topics

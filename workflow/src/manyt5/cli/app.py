@@ -272,10 +272,10 @@ def submit(
 ) -> None:
     """Run the controller as a Slurm job that renews itself."""
     from manyt5.cli.submit import make_room_for_controller, submit_controller
+    from manyt5.workflow.checks.preflight import account_problems, problems_before_running
     from manyt5.workflow.controller_lock import ControllerLock
     from manyt5.workflow.known_jobs import known_jobs, move_to_set_up
     from manyt5.workflow.made_inputs import without_made_input
-    from manyt5.workflow.preflight import account_problems, problems_before_running
 
     graph = _graph(profile, config_files)
     campaign = graph.campaign

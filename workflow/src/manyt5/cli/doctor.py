@@ -9,10 +9,10 @@ from manyt5.settings.site import Site
 from manyt5.stages.graph import Graph
 from manyt5.stages.registry import STAGES
 from manyt5.stages.stage import AnyStage
-from manyt5.workflow import preflight
-from manyt5.workflow.machines import runs_here
+from manyt5.workflow.checks import preflight
+from manyt5.workflow.checks.machines import runs_here
+from manyt5.workflow.checks.software import package_problems, set_up_problems
 from manyt5.workflow.made_inputs import without_made_input
-from manyt5.workflow.software import package_problems, set_up_problems
 from snakemake_executor_plugin_submitit import slurm
 
 

@@ -11,10 +11,10 @@ from manyt5.results.cleaned import Cleaned, cleaned
 from manyt5.results.records import fingerprint
 from manyt5.stages.export import ExportSpec
 from manyt5.stages.graph import Graph
+from manyt5.workflow.checks.software import checked_site_here
 from manyt5.workflow.known_jobs import check_model_name
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
-from manyt5.workflow.software import checked_site_here
 
 _CORES = 4
 

@@ -9,10 +9,10 @@ from manyt5.files.errors import UserError
 from manyt5.results.paths import WEIGHTS
 from manyt5.settings.generation import GenerationRequest
 from manyt5.sources.pretrained import Pretrained
+from manyt5.workflow.checks.software import checked_site_here
 from manyt5.workflow.known_jobs import check_model_name
 from manyt5.workflow.shell import worker_line
 from manyt5.workflow.snapshot import Snapshot
-from manyt5.workflow.software import checked_site_here
 
 
 def generate(

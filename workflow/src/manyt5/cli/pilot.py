@@ -17,7 +17,7 @@ from manyt5.results.records import Record
 from manyt5.stages.graph import Graph
 from manyt5.stages.pilot import PilotStage
 from manyt5.stages.train import TrainStage
-from manyt5.workflow import preflight
+from manyt5.workflow.checks import preflight
 from manyt5.workflow.contracts import contract_for
 from manyt5.workflow.jobs import Job
 from manyt5.workflow.known_jobs import check_model_name

@@ -11,9 +11,9 @@ from manyt5.files.errors import UserError
 from manyt5.files.sharing import make_shared_folder
 from manyt5.files.storage import write_atomically
 from manyt5.results.paths import Results
+from manyt5.workflow.checks.machines import host_python
+from manyt5.workflow.checks.software import host_python_problems
 from manyt5.workflow.jobs import RENEWED_VARIABLE
-from manyt5.workflow.machines import host_python
-from manyt5.workflow.software import host_python_problems
 from snakemake_executor_plugin_submitit import slurm
 from snakemake_executor_plugin_submitit.ledger import Ledger
 from snakemake_executor_plugin_submitit.submission import (

@@ -99,6 +99,9 @@ MOVED = {
     "training.text_course": "training.pretraining_data",
     "worker.stages": "worker.cpu_job",
     "workflow.invocation": "workflow.snakemake_internals",
+    "workflow.preflight": "workflow.checks.preflight",
+    "workflow.software": "workflow.checks.software",
+    "workflow.space": "workflow.checks.space",
     "campaign.deepspeed_file:settle_with_deepspeed": (
         "campaign.deepspeed_settings:merge_with_deepspeed"
     ),

@@ -9,8 +9,8 @@ from manyt5.results.paths import PROGRESS
 from manyt5.settings.site import Site
 from manyt5.stages.spec import RankSpec, Spec
 from manyt5.stages.stage import AnyStage
-from manyt5.workflow.machines import host_python
-from manyt5.workflow.site_proof import current_proof
+from manyt5.workflow.checks.machines import host_python
+from manyt5.workflow.checks.site_proof import current_proof
 from snakemake_executor_plugin_submitit import Contract
 
 _MEM_MB_WITHOUT_A_KNOWN_LIMIT = 2**20

@@ -25,6 +25,7 @@ from manyt5.settings.profiles import remember_profile
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
 from manyt5.stages.training_stage import TrainingStage
+from manyt5.workflow.checks.preflight import problems_before_running
 from manyt5.workflow.controller_lock import ControllerLock
 from manyt5.workflow.early_jobs import EarlyJobs
 from manyt5.workflow.in_use import tell_inputs
@@ -34,7 +35,6 @@ from manyt5.workflow.lookout import report_failed_start
 from manyt5.workflow.made_inputs import answer_question
 from manyt5.workflow.monitor import Monitor, warn_once
 from manyt5.workflow.own_jobs import OwnJobs
-from manyt5.workflow.preflight import problems_before_running
 from manyt5.workflow.report_job import ReportJob
 from manyt5.workflow.rules import Rules
 from manyt5.workflow.schedule import Schedule

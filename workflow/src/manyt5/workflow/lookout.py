@@ -14,12 +14,12 @@ from manyt5.results.paths import Results
 from manyt5.results.records import fingerprint
 from manyt5.settings.config import Config
 from manyt5.stages.training_stage import TrainingStage
+from manyt5.workflow.checks.space import free_space
 from manyt5.workflow.jobs import RENEWED_VARIABLE, first_forecast
 from manyt5.workflow.known_jobs import KnownJob, in_slurm, known_jobs
 from manyt5.workflow.own_jobs import own_label
 from manyt5.workflow.schedule import Schedule
 from manyt5.workflow.snakemake_internals import SnakemakeRun
-from manyt5.workflow.space import free_space
 from snakemake_executor_plugin_submitit import slurm
 
 # Slurm and the disk are looked at often when a run is young, and then every five minutes.

@@ -18,7 +18,7 @@ from manyt5.campaign.campaign import Campaign
 from manyt5.files.errors import UserError
 from manyt5.stages.graph import Graph
 from manyt5.stages.stage import AnyStage
-from manyt5.workflow.preflight import input_problems
+from manyt5.workflow.checks.preflight import input_problems
 from manyt5.workflow.snakemake_internals import SnakemakeRun
 
 # With this variable set, the Snakefile only says which stages have input that a rule makes.

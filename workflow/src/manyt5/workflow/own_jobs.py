@@ -17,12 +17,12 @@ from manyt5.files.storage import write_json
 from manyt5.results.failures import read_failure
 from manyt5.results.paths import CANCELLED, MANIFEST, PROGRESS
 from manyt5.results.records import fingerprint
+from manyt5.workflow.checks.machines import host_python
+from manyt5.workflow.checks.software import host_python_problems
 from manyt5.workflow.contracts import sbatch_options_of
 from manyt5.workflow.jobs import RENEWED_VARIABLE
-from manyt5.workflow.machines import host_python
 from manyt5.workflow.shell import PARTITION_VARIABLE
 from manyt5.workflow.snakemake_internals import OwnJob
-from manyt5.workflow.software import host_python_problems
 from snakemake_executor_plugin_submitit.contract import Contract, Request
 from snakemake_executor_plugin_submitit.ledger import Ledger
 from snakemake_executor_plugin_submitit.task import GAVE_UP, read_progress

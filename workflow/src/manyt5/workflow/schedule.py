@@ -8,9 +8,9 @@ from manyt5.recipe import RecipeError
 from manyt5.stages.graph import Graph
 from manyt5.stages.registry import STAGES
 from manyt5.stages.stage import AnyStage
+from manyt5.workflow.checks.preflight import budget_problems, input_problems, stage_problems
 from manyt5.workflow.jobs import Job
 from manyt5.workflow.made_inputs import made_files, refuse_work_on_old_input, without_those_after
-from manyt5.workflow.preflight import budget_problems, input_problems, stage_problems
 from manyt5.workflow.snakemake_internals import SnakemakeRun
 from manyt5.workflow.snapshot import Snapshot
 

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from manyt5.settings.site import Site
-from manyt5.workflow.machines import site_here
+from manyt5.workflow.checks.machines import site_here
 
 OVERLAY_MOUNT = "/user-software"
 # This names a job's entry under `partitions` where Slurm's own name for the partition may not.

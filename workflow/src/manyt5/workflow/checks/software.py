@@ -8,7 +8,7 @@ from pathlib import Path
 from manyt5.files.errors import UserError
 from manyt5.settings.config import CONFIG_FILE
 from manyt5.settings.site import Site
-from manyt5.workflow.machines import (
+from manyt5.workflow.checks.machines import (
     fits_this_machine,
     host_python,
     processor_of,

@@ -14,9 +14,9 @@ from manyt5.settings.config import CONFIG_FILE
 from manyt5.settings.site import Site
 from manyt5.stages.registry import STAGES
 from manyt5.stages.stage import AnyStage
+from manyt5.workflow.checks.software import package_problems, set_up_problems
+from manyt5.workflow.checks.space import file_sizes, free_space
 from manyt5.workflow.shell import overlay_of
-from manyt5.workflow.software import package_problems, set_up_problems
-from manyt5.workflow.space import file_sizes, free_space
 
 
 def problems_before_running(stages: Sequence[AnyStage], campaign: Campaign) -> list[str]:
