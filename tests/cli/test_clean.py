@@ -390,6 +390,14 @@ def test_shards_stay_if_they_are_the_only_copy_of_the_text(finished):
     assert large() == files
 
 
+def test_tokens_stay_if_they_are_the_only_copy_of_the_text(finished):
+    files = large(MODEL / "tokens")
+    for folder in ("corpus", TEXT):
+        shutil.rmtree(folder)
+    assert "this is all the text" in run(finished)
+    assert files and large(MODEL / "tokens") == files
+
+
 def test_a_retired_run_goes_once_it_is_replaced_and_nothing_names_it(finished, tmp_path):
     finished.configure(top={"finetunes": {}})
     replacement = shutil.copytree(MODEL, tmp_path / "replacement")

@@ -183,3 +183,13 @@ def test_a_submitted_controller_takes_a_cancelled_job_for_no_failure(cluster, ca
 
 def sent(campaign, kind):
     return Memory(Results(campaign.results)).sent.get(kind, {})
+
+
+@pytest.mark.slurm
+def test_a_submitted_controller_that_dies_says_so_once(cluster, campaign):
+    cluster.host(campaign, notify=RECORD_EVENTS).languages("nno")
+    campaign.add_rules('rule lacking:\n    input: "gone.txt"\n')
+    campaign.manyt5("submit", "--profile", "lumi", "--", "lacking")
+    wait_for(lambda: not cluster.queue(campaign), "the controller's end")
+    (event,) = events(campaign.folder)
+    assert "has died" in event["subject"] and "exit code 1" in event["message"]

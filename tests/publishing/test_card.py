@@ -118,6 +118,10 @@ def test_edits_on_the_hub_stay_across_rescoring(stored, hub):
         assert "Written on the Hub." in card and f"| {accuracy:.3f} (" in card
         assert card.count("jumelet/multiblimp") == card.count("## Limits") == 1
 
+    stored.set(license="mit").publish(FINISHED)
+    card = hub.card(stored.repository)
+    assert "Written on the Hub." in card and "license: mit" in card and "apache" not in card
+
     stored.add_to_card("Written here.")
     with pytest.raises(UserError, match=r"README\.md on the branch main.*--overwrite"):
         stored.publish(FINISHED)

@@ -220,6 +220,33 @@ def test_weights_that_have_changed_are_not_sent(stored, hub, end):
     assert not hub.requests
 
 
+@pytest.mark.parametrize("own", ["README.md", "LICENSE", None])
+def test_new_weights_do_not_take_the_user_s_edits_off_the_hub_unasked(stored, hub, own):
+    (stored.export / "README.md").unlink()
+    if own:
+        (stored.export / own).write_text("Mine.\n")
+    stored.publish(FINISHED)
+    (stored.export / (own or "none")).unlink(missing_ok=True)
+    (stored.add_milestone(40) / "model.safetensors").replace(stored.export / "model.safetensors")
+    if own:
+        with pytest.raises(UserError, match=f"lacks your own {own}.*retired.*--overwrite"):
+            stored.publish(FINISHED)
+        assert b"Mine." in hub.files(stored.repository)[own]
+    stored.publish(FINISHED, overwrite=bool(own))
+    files = hub.files(stored.repository)
+    assert files["model.safetensors"] == (stored.export / "model.safetensors").read_bytes()
+    assert not any(b"Mine." in content for content in files.values())
+
+
+def test_a_milestone_without_an_export_and_a_branch_without_one_are_named(stored, hub):
+    (stored.model / "train/checkpoints/step-00000060").mkdir(parents=True)
+    milestone = stored.add_milestone(40)
+    output = stored.configure(milestone_steps=[40, 60, 900]).publish(FINISHED)
+    assert output.count("has no branch") == output.count(f"export {FINISHED} --step 60") == 1
+    shutil.rmtree(milestone)
+    assert "step40 came from here" in stored.publish(FINISHED)
+
+
 def test_a_lost_file_is_not_removed_from_the_hub(stored, hub):
     stored.publish(FINISHED)
     (stored.export / "config.json").unlink()

@@ -11,6 +11,7 @@ from manyt5.files.errors import UserError
 from manyt5.files.sharing import make_shared_folder
 from manyt5.files.storage import write_atomically
 from manyt5.results.paths import Results
+from manyt5.workflow import last_word
 from manyt5.workflow.checks.machines import host_python
 from manyt5.workflow.checks.software import host_python_problems
 from manyt5.workflow.jobs import RENEWED_VARIABLE
@@ -31,9 +32,14 @@ renew() {{
     for _ in {{1..20}}; do scontrol requeue "$SLURM_JOB_ID" && sleep 60; sleep 5; done
 }}
 trap renew USR2
+export {mark}={mark_file}
+rm -f "${mark}"
 {command} &
 controller=$!
 wait "$controller"
+code=$?
+((code == 0)) || [[ -e ${mark} ]] || {last_word}
+exit "$code"
 """
 
 
@@ -71,6 +77,11 @@ def make_room_for_controller(campaign: Campaign) -> None:
         print(f"Slurm could not launch the controller's job {queued.id}, so it is replaced.")
 
 
+def _last_word_line(python: str, results: Results, notify: Sequence[str] | None) -> str:
+    module = [python, "-P", "-m", last_word.__name__, str(results.root.absolute())]
+    return f'{shlex.join(module)} "$code" {shlex.join(notify)}' if notify else "true"
+
+
 def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) -> None:
     site, results = campaign.config.site, campaign.results
     if problems := list(host_python_problems(site, site.cpu_partition)):
@@ -82,6 +93,9 @@ def submit_controller(campaign: Campaign, snakemake_arguments: Sequence[str]) ->
         exports=f"export SBATCH_ACCOUNT={shlex.quote(account)}" if account else "",
         renewed=RENEWED_VARIABLE,
         command=shlex.join([*command, *snakemake_arguments]),
+        mark=last_word.MARK_VARIABLE,
+        mark_file=shlex.quote(str((_folder(results) / "has-told").absolute())),
+        last_word=_last_word_line(python, results, site.notify),
     )
     make_shared_folder(results.root)
     write_atomically(_folder(results) / "controller.sh", script.encode())

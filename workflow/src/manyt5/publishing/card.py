@@ -6,9 +6,10 @@ that reads its folder has to run again.
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from manyt5.campaign.auto_settings import as_run
 from manyt5.export.model_card import finetuned_card, pretrained_card
@@ -57,16 +58,38 @@ class Card:
         is_users_own = re.search(r"(?m)^\s*folder\s*=", text)
         return text if is_users_own else text.replace("pretrained(folder", f"pretrained({source}")
 
+    @cached_property
+    def has_edits(self) -> bool:
+        return _words(self._written) != _words(self._new_text())
+
     def local_checksum(self) -> str:
         """Gives a checksum that changes with the user's edits, and not with the scores."""
-        words = "".join(split_at_block(self.local_text(), _SCORES)).split()
-        return hashlib.sha256(" ".join(words).encode()).hexdigest()
+        return hashlib.sha256(_words(self.local_text()).encode()).hexdigest()
 
-    def for_hub(self, has_picture: bool, edited_there: str | None = None) -> bytes:
-        """Gives the card to send. One that was edited on the Hub stands in for the export's."""
+    def filled_in(self) -> dict[str, Any]:
+        """Gives the metadata that comes from the campaign, apart from the scores."""
+        own, _ = split_card(self.local_text(), str(self.export.folder / CARD))
+        metadata = filled_metadata(dict(own), self.catalogue, self.export, self.origins, {})
+        return {key: value for key, value in metadata.items() if key not in own}
+
+    def for_hub(
+        self,
+        has_picture: bool,
+        edited_there: str | None = None,
+        filled_earlier: Mapping[str, Any] | None = None,
+    ) -> bytes:
+        """Gives the card to send. One that was edited on the Hub stands in for the export's.
+
+        What such a card still has of `filled_earlier` is not the user's, and is filled in anew.
+        """
         export, scores = self.export, self.export.scores()
         place = "the card on the Hub" if edited_there else str(export.folder / CARD)
         own, body = split_card(edited_there or self.local_text(), place)
+        if edited_there and filled_earlier:
+            present = self.filled_in()
+            for key in (key for key, value in filled_earlier.items() if own.get(key) == value):
+                own[key] = present.get(key)
+            own = {key: value for key, value in own.items() if value is not None}
         metadata = filled_metadata(own, self.catalogue, export, self.origins, scores)
         sections = {
             "Loss": card_sections.loss(has_picture),
@@ -96,3 +119,7 @@ class Card:
             return finetuned_card(spec, training, export.manifest.step)
         settings = as_run(merge_settings(RecipeSettings, training.identity), training.state.run)
         return pretrained_card(spec, training, settings, export.manifest.step)
+
+
+def _words(card: str) -> str:
+    return " ".join("".join(split_at_block(card, _SCORES)).split())

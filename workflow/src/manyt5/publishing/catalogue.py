@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from manyt5.campaign.model_requests import model_requests
 from manyt5.files.errors import Problems, UserError, suggestion
@@ -16,6 +17,7 @@ from manyt5.results.paths import WEIGHTS, Results
 from manyt5.settings.config import CONFIG_FILE, Config
 from manyt5.settings.publishing import MODEL_FIELD
 from manyt5.settings.table import TABLE_FILE, Row, read_table
+from manyt5.settings.training import overlay
 
 _LONGEST_NAME = 96
 
@@ -29,6 +31,8 @@ class Catalogue:
     waiting: list[str]
     # This has the repository of each model that is chosen, or has been published before.
     repositories: dict[str, str]
+    # These are each pre-trained model's `milestone_steps`.
+    milestones: dict[str, list[int]]
 
     @property
     def results(self) -> Results:
@@ -60,7 +64,8 @@ def read_catalogue(config: Config, named: Sequence[str]) -> Catalogue:
         )
     problems, results = Problems(), Results(config.results)
     rows = read_table(TABLE_FILE, problems)
-    models = list(model_requests(rows, config, problems, []))
+    requests = model_requests(rows, config, problems, [])
+    models = list(requests)
     problems.raise_if_any()
     on_disk = sorted(folder.name for folder in results.models.glob("*"))
     for entry in config.finetunes:
@@ -82,7 +87,11 @@ def read_catalogue(config: Config, named: Sequence[str]) -> Catalogue:
     earlier = {e.model: e.repository for e in ledgers if e.repository.startswith(f"{owner}/")}
     waiting = [] if named else [name for name in models if name not in exported]
     by_code = {row.language: row for row in rows}
-    return Catalogue(config, by_code, chosen, waiting, earlier | repositories)
+    milestones = {
+        name: reduce(overlay, request.layers, dict(config.defaults)).get("milestone_steps", [])
+        for name, request in requests.items()
+    }
+    return Catalogue(config, by_code, chosen, waiting, earlier | repositories, milestones)
 
 
 def _refuse_shared_repositories(repositories: dict[str, str], ledgers: Sequence[Ledger]) -> None:

@@ -4,6 +4,7 @@ It is written before each step on the Hub, so that an interrupted run knows its 
 """
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
@@ -29,6 +30,10 @@ class Ledger(Stored):
     sent: dict[str, list[str]] = Field(default={})
     # This is, by branch, a checksum of the user's part of the local card as it was last sent.
     local_cards: dict[str, str] = Field(default={})
+    # The local cards of these branches had the user's edits when they were last sent.
+    edited_cards: list[str] = Field(default=[])
+    # This is, by branch, the metadata that was last filled in, and that the user has not written.
+    filled_in: dict[str, dict[str, Any]] = Field(default={})
     # The cards of these branches were edited on the Hub, and are kept up to date from there.
     cards_on_hub: list[str] = Field(default=[])
     # These spare a second run from reading the weights again. They are keyed by branch and path.

@@ -13,6 +13,7 @@ from manyt5.publishing.loss_picture import PICTURE, loss_picture
 from manyt5.publishing.origins import FindLicense, Origin, origins_of
 from manyt5.publishing.outgoing import CARD, Outgoing, outgoing_files
 from manyt5.publishing.scrubbing import Scrubber
+from manyt5.results.checkpoint_folders import CheckpointFolders
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def make_release(
             outgoing.scrubbed.add(CARD)
         branches.append(Branch(export, outgoing, card))
     settings = catalogue.config.publish
-    warnings = list(_warnings(final, origins, settings.license))
+    warnings = [*_warnings(final, origins, settings.license), *_not_exported(catalogue, family)]
     return Release(model, catalogue.repositories[model], settings.private, branches, warnings)
 
 
@@ -64,6 +65,7 @@ def _scrubber(
     config = catalogue.config
     paths = [Path.cwd(), Path.home(), config.results.resolve(), config.site.container]
     paths += [config.corpus, *map(catalogue.corpus, export.training.texts)]
+    paths += [bind.partition(":")[0] for bind in config.site.container_binds]
     paths += [origin.given for origin in origins if not origin.name]
     accounts = [config.site.account, os.environ.get("SLURM_JOB_ACCOUNT")]
     return Scrubber(map(str, filter(None, paths)), filter(None, accounts), token)
@@ -83,3 +85,13 @@ def _warnings(final: Export, origins: Sequence[Origin], terms: str | None) -> It
                 f"it began from {origin.given}, whose licence is {origin.license}; check that this "
                 f"allows {terms}"
             )
+
+
+def _not_exported(catalogue: Catalogue, family: Sequence[Export]) -> Iterator[str]:
+    model, exported = family[0].model, {export.milestone for export in family}
+    saved = CheckpointFolders(catalogue.results.train(model)).steps()
+    for step in sorted(set(catalogue.milestones.get(model, ())).intersection(saved) - exported):
+        yield (
+            f"its milestone {step} has no branch, since it is not exported; run `manyt5 export "
+            f"{model} --step {step}`, or set `score_milestones: yes` and run snakemake"
+        )

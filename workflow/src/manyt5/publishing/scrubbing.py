@@ -8,7 +8,8 @@ from pathlib import Path
 
 from manyt5.files.markdown import as_text
 
-_ROOTS = "appl cluster flash home lustre mnt nfs pfs proj projappl project root scratch tmp users"
+_ROOTS = """appl cluster flash gpfs home lustre mnt nfs nird pfs proj projappl project root scratch
+    tmp users"""
 # Markdown puts a backslash before some characters of a path. A sentence's full stop is not in it.
 _REST_OF_PATH = r"""(?:\\[_*#!\[\]]|[^\s"'`|<>()\[\]{},;\\])*(?<![.:])"""
 _TOKEN = r"\bhf\\?_[A-Za-z0-9]{30,}"
@@ -31,7 +32,7 @@ class Scrubber:
         # A folder's bare name may be any word, and says nothing about the machine.
         known = whole | {path for path in given if "/" in path.lstrip("/")}
         roots = {*_ROOTS.split(), *(path.split("/")[1] for path in whole)}
-        any_path = rf"/(?:{_one_of(roots)})/"
+        any_path = rf"(?:/(?:{_one_of(roots)})|~)/"
         accounts, tokens = set(accounts), {token} if token else set()
         # An account such as `default` is also a word, and counts only where it is called one.
         words = set(filter(str.isalpha, accounts))

@@ -50,6 +50,12 @@ class Upload:
             name = branch.export.branch
             head = heads.get(name) or hub.start_branch(repository, name)
             self._update(branch, head, on_main if name == MAIN else hub.checksums(repository, head))
+        ours = {branch.export.branch for branch in self._release.branches}
+        if earlier := sorted(heads.keys() & ledger.local_cards.keys() - ours):
+            say(
+                f"{repository}: warning: {', '.join(earlier)} came from here, but this training "
+                "has no such export; if it has been trained anew, delete them on the Hub"
+            )
         if is_private and not wanted and ledger.private is False:
             say(f"{repository}: it was made private on the Hub, and stays so")
         elif is_private and not wanted:
@@ -106,7 +112,8 @@ class Upload:
         local_card = branch.card.local_checksum()
         edited = self._card_edited_on_hub(branch, head, there, local_card)
         if edited or (PICTURE in there and PICTURE not in files):
-            files[CARD] = branch.card.for_hub(PICTURE in files or PICTURE in there, edited)
+            has_picture, filled = PICTURE in files or PICTURE in there, ledger.filled_in.get(name)
+            files[CARD] = branch.card.for_hub(has_picture, edited, filled or {})
         checksums = {path: self._checksums(branch, path, each) for path, each in files.items()}
         added = {path: files[path] for path in files if there.get(path) not in checksums[path]}
         for path in [path for path in added if path in there and not self._overwrites]:
@@ -119,6 +126,9 @@ class Upload:
         # The picture outlasts the metrics that it was drawn from.
         gone = sorted(there.keys() - files.keys() - {PICTURE})
         removed = [path for path in gone if ledger.has_sent(path, there[path])]
+        if WEIGHTS in added and not self._overwrites:
+            loses_edits = name in ledger.edited_cards and not (edited or branch.card.has_edits)
+            self._refuse_to_lose(branch, [*[CARD] * loses_edits, *removed])
         for path, values in checksums.items():
             ledger.sent[path] = list(dict.fromkeys([*ledger.sent.get(path, []), *values]))
         if edited and name not in ledger.cards_on_hub:
@@ -132,7 +142,9 @@ class Upload:
             message = f"{'Add' if WEIGHTS in added else 'Update'} the model of step {step}"
             self._hub.commit(self._repository, name, head, message, added, removed)
             self.commits += 1
-        ledger.local_cards[name] = local_card
+        ledger.local_cards[name], ledger.filled_in[name] = local_card, branch.card.filled_in()
+        others = [other for other in ledger.edited_cards if other != name]
+        ledger.edited_cards = [*others, *[name] * branch.card.has_edits]
         if not edited and name in ledger.cards_on_hub:
             ledger.cards_on_hub.remove(name)
         ledger.write(self._results)
@@ -150,6 +162,16 @@ class Upload:
         if ledger.local_cards.get(name) != local_card:
             raise self._conflict(branch, CARD)
         return self._hub.card(self._repository, head)
+
+    def _refuse_to_lose(self, branch: Branch, paths: list[str]) -> None:
+        """New weights come with a new card, and after a retraining without the user's files."""
+        if paths:
+            raise UserError(
+                f"{branch.export.folder} has new weights, and lacks your own {', '.join(paths)} "
+                f"that {self._repository} has; bring over what you want to keep from "
+                f"{self._results.retired}, or run `manyt5 publish {self._release.model} "
+                "--overwrite` to do without"
+            )
 
     def _conflict(self, branch: Branch, path: str) -> UserError:
         return UserError(

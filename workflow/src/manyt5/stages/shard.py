@@ -172,6 +172,10 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
                 "as it is now, run `manyt5 retrain` for each model that reads it"
             )
 
+    @property
+    def can_be_made_again(self) -> bool:
+        return bool(self.spec.corpus.files) and not self.lost_work()
+
     def lost_work(self) -> str | None:
         """Says so if the text that a training began with can no longer be made again."""
         is_pinned = self.spec.language in self.campaign.trained_languages
@@ -202,7 +206,7 @@ class ShardStage(Stage[ShardSpec, ShardManifest]):
             loss = "training on a language again without sharding its corpus again"
             if not (stage := stages.get(code)):
                 loss = "making the same shards again, unless you still have the corpus"
-            elif not why and (not stage.spec.corpus.files or stage.lost_work()):
+            elif not why and not stage.can_be_made_again:
                 why = "the corpus or a test file is gone or changed, so they cannot be made again"
             files = dict.fromkeys(outputs_in(folder, record, but=[HELD_OUT_TEXT]), Kind.SHARDS)
             keep = partial(_keep_held_out, usage.campaign, code)

@@ -115,6 +115,7 @@ class TokenizeStage(Stage[TokenizeSpec, TokenizeManifest]):
 
     @classmethod
     def leftovers(cls, usage: Usage) -> Iterator[Leftover]:
+        shards = {stage.spec.language: stage for stage in usage.graph.of_kind(ShardStage)}
         for folder in sorted(usage.results.models.glob("*/tokens/*")):
             holder, record = folder.parents[1].name, Record.read_if_whole(folder)
             readers = usage.readers_of_tokens(holder, folder.name)
@@ -123,6 +124,10 @@ class TokenizeStage(Stage[TokenizeSpec, TokenizeManifest]):
                 why = why or usage.why_still_read(folder, holder, readers)
                 files = dict.fromkeys(outputs_in(folder, record), Kind.TOKENS)
                 loss = "training a new variant without tokenizing again"
+                if not (text := shards.get(folder.name)):
+                    loss = "making the same tokens again, unless you still have the text"
+                elif not (why or text.manifest or text.can_be_made_again):
+                    why = "the shards and their corpus are gone or changed, so this is all the text"
                 yield Leftover(holder, Kind.TOKENS, files, why, [loss], undoes=folder)
 
     def needs(self) -> Needs:

@@ -20,6 +20,7 @@ from manyt5.files.yaml_files import Source
 from manyt5.reporting.plan import pending_cost
 from manyt5.reporting.plan_warnings import memory_warning
 from manyt5.results.failures import read_failure
+from manyt5.results.paths import Results
 from manyt5.settings.config import CONFIG_FILE, read_config
 from manyt5.settings.profiles import remember_profile
 from manyt5.stages.graph import Graph
@@ -31,7 +32,7 @@ from manyt5.workflow.early_jobs import EarlyJobs
 from manyt5.workflow.in_use import tell_inputs
 from manyt5.workflow.jobs import RENEWED_VARIABLE
 from manyt5.workflow.known_jobs import cancel_outdated, known_jobs, move_to_set_up
-from manyt5.workflow.lookout import report_failed_start
+from manyt5.workflow.last_word import report_failure
 from manyt5.workflow.made_inputs import answer_question
 from manyt5.workflow.monitor import Monitor, warn_once
 from manyt5.workflow.own_jobs import OwnJobs
@@ -55,7 +56,9 @@ def _without_traceback(run: SnakemakeRun) -> Iterator[None]:
             with suppress(UserError, OSError):  # The fault may lie in the config itself.
                 command_line = Source("--config", run.config_values)
                 config = read_config(run.profile, [*run.config_files, command_line])
-                report_failed_start(config, cause, warn_once)
+                if command := config.site.notify:
+                    subject = "the controller cannot start"
+                    report_failure(command, Results(config.results), subject, cause, warn_once)
         sys.exit(f"manyt5: {cause}")
 
 

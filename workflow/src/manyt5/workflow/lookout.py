@@ -24,19 +24,8 @@ from snakemake_executor_plugin_submitit import slurm
 
 # Slurm and the disk are looked at often when a run is young, and then every five minutes.
 _LONGEST_PAUSE_SECONDS = 300.0
-_CONTROLLER, _REFUSAL = "controller", "refusal "
+_REFUSAL = "refusal "
 _MOST_NAMED = 20
-
-
-def report_failed_start(config: Config, cause: str, warn: Callable[[str], None]) -> None:
-    """Says that a submitted controller has refused to run, which nobody is there to read."""
-    if config.site.notify:
-        notifier = Notifier(config.site.notify, Memory(Results(config.results)), warn)
-        message = f"{cause}\nMend this, and run `manyt5 submit` again."
-        # Each job of the controller can end this way only once.
-        occasion = os.environ.get("SLURM_JOB_ID", "") + fingerprint({"cause": cause})
-        subject = "the controller cannot start"
-        notifier.send([Notice("failure", _CONTROLLER, subject, message, occasion)])
 
 
 class Lookout:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from manyt5.monitoring.commands import CommandRunner
 from manyt5.monitoring.rounds import Rounds
 from manyt5.settings.config import CONFIG_FILE, Config
+from manyt5.workflow.last_word import mark_as_told
 from manyt5.workflow.lookout import Lookout
 from manyt5.workflow.schedule import Schedule
 from manyt5.workflow.snakemake_internals import SnakemakeRun, logger
@@ -66,6 +67,7 @@ class Monitor:
         is_over = not (has_failed and self._run.was_interrupted)
         if self._lookout:
             self._lookout.has_failed = has_failed
+        mark_as_told()
         for rounds in self._rounds:
             rounds.end(with_last_round=is_over)
         deadline = time.monotonic() + _FAREWELL_SECONDS
