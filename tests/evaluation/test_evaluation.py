@@ -76,6 +76,7 @@ def test_ties_and_pairs_that_cannot_be_scored_are_counted_and_are_not_wins(guess
     }
 
 
+@pytest.mark.slow
 @pytest.mark.real_text
 def test_t5_small_scores_as_a_direct_computation_does(t5_small, real_corpus):
     scores = score_minimal_pairs(t5_small, real_corpus.parent / "eval/multiblimp/eng/data.tsv")

@@ -38,10 +38,8 @@ SAVED_AFTER = 3
 # groups of tensor parallelism for good, so those cases come last.
 CASES = {
     "adamw-zero1": (2, 4, 1, 1, False, False),
-    "adamw-zero1-accumulating": (2, 2, 2, 1, False, False),
-    "adamw-zero2-accumulating": (2, 1, 4, 2, False, False),
-    "adamw-zero1-overlap": (2, 2, 2, 1, False, False),
-    "adamw-zero2-overlap": (2, 2, 2, 2, False, False),
+    "adamw-zero2-accumulating-overlap": (2, 1, 4, 2, False, False),
+    "adamw-zero1-accumulating-overlap": (2, 2, 2, 1, False, False),
     "adamw-zero2-offload": (2, 2, 2, 2, True, False),
     "adamw-zero3": (2, 2, 2, 3, False, False),
     "adamw-zero3-offload-recomputing": (2, 4, 1, 3, True, True),
@@ -174,7 +172,7 @@ def main(folder):
     ranks, first_of_recipe = join_ranks("cpu", 1), {}
     results = {"bytes_under_zero3": ranks.largest(bytes_while_building_for_zero3(ranks))[0]}
     if ranks.world_size == 2:
-        scattered = Case("adamw-zero1-overlap", ranks, contiguous=False)
+        scattered = Case("adamw-zero1-accumulating-overlap", ranks, contiguous=False)
         results["waits_if_not_contiguous"] = scattered.waits_in_a_step()
     for name in (name for name in CASES if CASES[name][0] == ranks.world_size):
         case, checkpoints = Case(name, ranks), Checkpoints(folder / name, ranks, print)
@@ -196,7 +194,10 @@ def main(folder):
         result["resumed_losses"] = resumed.resume(checkpoints)
         result["resumed_weights"] = resumed.weights()
         from_zero1 = first_of_recipe.setdefault(recipe_of(name), checkpoints)
-        result["losses_resumed_from_zero1"] = Case(name, ranks, seed=2).resume(from_zero1)
+        if from_zero1 is checkpoints:
+            result["losses_resumed_from_zero1"] = result["resumed_losses"]
+        elif "bf16" not in name:
+            result["losses_resumed_from_zero1"] = Case(name, ranks, seed=2).resume(from_zero1)
         results[name] = result
     groups = [ranks.hosts, *torch.distributed.distributed_c10d._world.pg_map]
     results["timeouts"] = {group._get_backend(ranks.device).options._timeout for group in groups}

@@ -24,7 +24,8 @@ def main(folder, spec):
     forward, take_seconds = T5.forward, Engine.take_seconds
 
     def delayed_forward(model, *batch):
-        if model.training:
+        # The check of the kernels at the start has a model of its own.
+        if model.training and model.shape == spec.settings.model:
             steps.append(len(steps) + 1)
             time.sleep(DELAY_SECONDS * ranks.rank)
         return forward(model, *batch)

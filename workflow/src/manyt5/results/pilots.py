@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from manyt5.recipe.layout import Layout
 from manyt5.recipe.memory import Workload
@@ -55,6 +56,13 @@ class Pilot(Manifest):
     compile_was_tried: bool = True
     # This is the checksum of the file of tuned matrix kernels, if the runs are to use any.
     matrix_kernels_sha256: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Gives the content as it is stored, where only a tuned trial says whether it is one."""
+        content = super().to_json()
+        for trial in (trial for trial in content["trials"] if not trial["is_tuned"]):
+            del trial["is_tuned"]
+        return content
 
     def applies_to(self, layout: Layout) -> bool:
         """Tells whether the pilot's findings hold for a layout.

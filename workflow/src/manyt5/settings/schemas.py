@@ -264,7 +264,7 @@ _SPELLINGS: Mapping[Any, Callable[[Schema], Schema]] = {
     _reader(values.Listed): _listed,
     values.Keyword.func: _keyword,
     values.EmptyIfNull.func: lambda schema: _either(schema, _NULL),
-    AsWords.func: _maybe,
+    AsWords.func: lambda schema: _either(_maybe(schema), _NULL),
     _reader(ShapeValue): _shape,
     _reader(SamplingValue): _inline,
     _reader(ObjectiveValue): _objectives,

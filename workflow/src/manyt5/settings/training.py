@@ -155,7 +155,7 @@ class ExecutionSettings(Strict):
     deepspeed: Maybe[str] = None
     log_every_steps: limits.Steps = 10
     # The profiler keeps its events in memory, and the ranks wait while it writes them.
-    profile_steps: Maybe[Annotated[limits.Steps, Field(le=20)]] = None
+    profile_steps: Maybe[Annotated[limits.Steps, Field(le=100)]] = None
     validate_every_steps: limits.Steps = 1_000
     validation_sequences: limits.Tally = 2_048
     checkpoint_every_steps: Maybe[limits.Steps] = None
