@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from gpu_check.case import Case, case_for
@@ -22,6 +23,7 @@ PARTS = ("numerics", "speed", "whole_run")
 def main() -> int:
     started_at, arguments = time.monotonic(), _parse_arguments()
     case = case_for(arguments.cpu, arguments.sequences, arguments.peak_tflops)
+    case = replace(case, compiles=not arguments.no_compile)
     print(case.description, flush=True)
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as name:
         folder = Path(name)
@@ -44,6 +46,7 @@ def main() -> int:
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make gpu-check ARGS=", description=__doc__)
     parser.add_argument("--cpu", action="store_true", help="run the same code, small, on the CPU")
+    parser.add_argument("--no-compile", action="store_true", help="do without torch.compile")
     parser.add_argument("--only", choices=PARTS, action="append", help="run only this part")
     parser.add_argument("--sequences", type=int, help="in a step; by default by the GPU's memory")
     parser.add_argument("--peak-tflops", type=float, help="the device's dense bf16 peak")

@@ -28,6 +28,7 @@ class Case:
     vocab_size: int
     input_length: int
     sequences: int
+    compiles: bool = True
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -42,14 +43,14 @@ class Case:
             "offload": False,
             "activation_checkpointing": False,
             "precision": "bf16",
-            "compile": True,
+            "compile": self.compiles,
         }
 
     @property
     def description(self) -> str:
         return (
             f"{self.device_name}: {self.model}, {self.vocab_size:,} pieces, {self.sequences} rows "
-            f"of {self.input_length} tokens, bf16, compiled"
+            f"of {self.input_length} tokens, bf16, {'' if self.compiles else 'not '}compiled"
         )
 
     def as_json(self) -> str:

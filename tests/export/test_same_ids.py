@@ -51,10 +51,10 @@ def test_t5_tokenizer_refuses_our_export_and_the_card_says_what_to_use(ours):
 def test_a_sentinel_stands_for_the_hidden_ids_alone(ours, entry):
     original = sentencepiece.SentencePieceProcessor(model_file=str(ours / "spiece.model"))
     start = entry["whole"].index(entry["hidden"])
-    before, until = (
-        original.encode(entry["whole"][:end]) for end in (start, start + len(entry["hidden"]))
-    )
-    after = original.encode(entry["whole"])[len(until) :]
+    before = original.encode(entry["whole"][:start])
+    # No piece joins a snowman to what follows, so this is how the rest is spelled inside a text.
+    after = original.encode("☃" + entry["whole"][start + len(entry["hidden"]) :])
+    after = after[len(original.encode("☃")) :]
     expected = [*before, original.piece_to_id("<extra_id_0>"), *after, 1]
     assert load_tokenizer(ours)(entry["written"]).input_ids == expected
 

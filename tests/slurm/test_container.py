@@ -32,6 +32,9 @@ def test_real_text_becomes_a_scored_model_through_submit(
         campaign.configure(vocab_size=2_000, tokenizer_sample_characters=300_000)
         campaign.environment |= {"NCCL_NET_GDR_LEVEL": "PHB", "SBATCH_PARTITION": "dev-g"}
         campaign.environment |= QUICK_BUILDS
+        # With the sizes of the check at the start, the training finds its blocks compiled already.
+        shape = campaign.config["defaults"]["model"] | {"d_model": 64, "d_ff": 64}
+        campaign.configure(model=shape, sequences_per_device=2)
 
         assert "ok      image" in campaign.manyt5("doctor", "--profile", "lumi")
         campaign.manyt5("submit", "--profile", "lumi")
@@ -62,7 +65,7 @@ def test_real_text_becomes_a_scored_model_through_submit(
     (attempt,) = json.loads((folder / "train/attempts.json").read_text())["attempts"]
     assert (attempt["layout"]["compile"], attempt["layout"]["devices"]) == (True, 2)
     assert campaign.manifest(folder / "train")["precision"] == "bf16"
-    assert "using the math kernel" not in logs
+    assert "which is slower" not in logs
     assert campaign.metrics(MODEL, "validation_loss")[60] < campaign.metrics(MODEL)[1] - 1.5
     scores = json.loads((folder / "scores.json").read_text())
     assert scores["multiblimp"][MODEL]["pairs"] == 722

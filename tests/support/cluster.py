@@ -1,6 +1,7 @@
 """The real, throw-away Slurm of tests/cluster.sh."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -85,7 +86,13 @@ class Cluster:
             # A job that was held all its life is found only by its id.
             lines += self.ask(*query, f"--jobs={','.join(recent)}").splitlines() if recent else []
             rows = [dict(zip(columns, line.split("|"), strict=True)) for line in lines]
-            own = [r for r in rows if r["JobID"] in recent or r["WorkDir"] == str(campaign.folder)]
+            # Accounting does not keep a path's quotes as they are.
+            folder = re.findall(r"\w+", str(campaign.folder))
+            own = [
+                r
+                for r in rows
+                if r["JobID"] in recent or re.findall(r"\w+", r["WorkDir"]) == folder
+            ]
             by_id = {row["JobID"]: row for row in sorted(own, key=lambda row: int(row["JobID"]))}
             states = {id_: row["State"].split()[0] for id_, row in by_id.items()}
             # A short job's end can reach accounting before its name and resources do.

@@ -63,11 +63,16 @@ def test_its_comparisons_catch_a_wrong_kernel(fault, named, monkeypatch, capsys)
     assert all(any(words in line for line in failures) for words in named), failures
 
 
-@pytest.mark.whole_path
 @pytest.mark.container
-def test_it_runs_on_a_cpu_in_a_python_that_only_the_wheels_complete(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "compiles",
+    [pytest.param(False, marks=pytest.mark.whole_path), pytest.param(True, marks=pytest.mark.slow)],
+)
+def test_it_runs_on_a_cpu_in_a_python_that_only_the_wheels_complete(
+    compiles, tmp_path, monkeypatch
+):
     python, wheels = SITE / "python/bin/python", tmp_path / "wheels"
-    options = f"--cpu --wheels {wheels} --minutes 20"
+    options = f"--cpu --wheels {wheels} --minutes 20 {'' if compiles else '--no-compile'}"
     assert "lacks langcodes, orjson" in make("gpu-check", options, python).stdout
     gathered = make("gpu-wheels", f"--wheels {wheels}")
     assert gathered.returncode == 0, gathered.stdout
@@ -80,7 +85,8 @@ def test_it_runs_on_a_cpu_in_a_python_that_only_the_wheels_complete(tmp_path, mo
 
     assert run.returncode == 0, run.stdout
     assert "gpu-check passed on the CPU, and no GPU" in run.stdout
-    assert len(re.findall(r"^ok  ", run.stdout, re.MULTILINE)) == 13
-    assert re.search(r"tokens/s, [\d.]+% of .*: manyt5, .*, compiled", run.stdout)
+    assert len(re.findall(r"^ok  ", run.stdout, re.MULTILINE)) == 12 + compiles
+    ours = re.search(r"tokens/s, [\d.]+% of .*: manyt5, .*, (.*compiled)", run.stdout)
+    assert ours[1] == ("compiled" if compiles else "not compiled")
     assert re.search(r"tokens/s, [\d.]+% of .*: transformers", run.stdout)
     assert len(re.findall(r"ms +\d+ calls", run.stdout)) == 10

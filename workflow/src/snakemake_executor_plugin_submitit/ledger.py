@@ -116,7 +116,9 @@ class Ledger:
     def open_partition(self) -> str | None:
         """Gives the partition that the open submission's batch script asks for, if it names one."""
         submission = self.open_submission
-        for script in self.folder_of(submission).glob("*.sh") if submission else ():
+        scripts = self.folder_of(submission).glob("*.sh") if submission else ()
+        # submitit also leaves a link to the script, which leads nowhere after the results move.
+        for script in (script for script in scripts if script.is_file()):
             if asked := re.search(rb"(?m)^#SBATCH --partition=(.+)$", script.read_bytes()):
                 return shlex.split(os.fsdecode(asked[1]))[0]
         return None
