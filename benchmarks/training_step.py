@@ -1,7 +1,7 @@
 """Times our whole loop against a plain loop over transformers' T5, in turns, in one process.
 
 Both have SDPA, fused AdamW with fp32 state, clipping, and the same shape, precision and batch.
-Ours is compiled on a GPU. On one CPU thread, the times are CPU seconds.
+On a GPU both are compiled. On one CPU thread, the times are CPU seconds.
 """
 
 import argparse
@@ -120,7 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", help="instead of the case's, as are the next two")
     parser.add_argument("--vocab-size", type=int)
     parser.add_argument("--sequences", type=int)
-    parser.add_argument("--compile-baseline", action="store_true", help="as it is on a GPU")
+    parser.add_argument("--compile", choices=["baseline", "both"], help="on a GPU, both are")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
@@ -129,9 +129,10 @@ if __name__ == "__main__":
         chosen = {key: getattr(arguments, key) or v for key, v in CASES[arguments.case].items()}
         rows = chosen.pop("sequences")
         chosen |= {"sequences_per_step": rows, "sequences_per_device": rows}
+        chosen |= {"compile": True} if arguments.compile == "both" else {}
         trainer = new_trainer(Path(name, "campaign"), ranks, chosen)
         if ranks.device.type != "cpu":
             print(torch.cuda.get_device_name())
-        baseline = Baseline(trainer, trainer.engine.layout.compile or arguments.compile_baseline)
+        baseline = Baseline(trainer, trainer.engine.layout.compile or bool(arguments.compile))
         compare_speed(trainer, baseline, arguments.steps)
         compare_memory(trainer, baseline)
