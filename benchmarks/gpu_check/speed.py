@@ -78,7 +78,7 @@ def main(case: Case) -> None:
     def our_step() -> None:
         trainer.take_step(next(steps))
 
-    print(f"The first step, which compiles, takes {seconds_of(our_step):.0f} s.")
+    print(f"The first step, with any compiling, takes {seconds_of(our_step):.0f} s.")
     print_speeds(case, trainer, our_step)
     print_kernels(ranks.device, our_step)
     trainer.log.close()

@@ -105,7 +105,7 @@ def main(case: Case) -> int:
     losses, (first, second) = losses_of(model), read_attempts(model.train.spec.folder)
     layout = second.layout
     findings.expect(
-        layout["compile"] and layout["attention"] == "fused",
+        layout["compile"] == case.compiles and layout["attention"] == "fused",
         f"it trained with compile {layout['compile']} and {layout['attention']} attention",
     )
     findings.expect(
