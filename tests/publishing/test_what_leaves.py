@@ -80,7 +80,7 @@ def test_a_base_s_folder_is_not_named_even_after_it_has_gone(stored, hub, model,
     ("text", "expected"),
     [
         ("See /scratch/project_465000123/x.", "See (local path)."),
-        (f"| {as_text('/work/a_b/c_d')} |", "| (local path) |"),
+        (f"| {as_text('/store/a_b/c_d')} |", "| (local path) |"),
         ('{"a": "/users/kari/b\\"c"}', '{"a": "(local path)\\"c"}'),
         (f"paid by nn1234k and {as_text('project_462000001')}", "paid by (account) and (account)"),
         ("sbatch -A default, by default", "sbatch -A (account), by default"),
@@ -91,5 +91,5 @@ def test_a_base_s_folder_is_not_named_even_after_it_has_gone(stored, hub, model,
     ],
 )
 def test_the_scrubber_takes_what_is_local_and_no_more(text, expected):
-    scrubber = Scrubber(["/work/campaign", "results"], ["nn1234k", "default"], None)
+    scrubber = Scrubber(["/store/campaign", "results"], ["nn1234k", "default"], None)
     assert scrubber.scrubbed(text) == (expected or text)
