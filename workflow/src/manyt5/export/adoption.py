@@ -1,10 +1,10 @@
 """The adopt stage's work gives a model its own copy of a relative's finished training."""
 
-import os
 import shutil
 from pathlib import Path
 
 from manyt5.files.errors import UserError
+from manyt5.files.storage import link_or_copy
 from manyt5.results.checkpoint_folders import CheckpointFolders
 from manyt5.results.cleaned import cleaned
 from manyt5.results.paths import (
@@ -62,7 +62,7 @@ def _copy_training(source: Path, draft: Path, record: TrainingRecord) -> None:
     """Leaves the attempts out, since their hours were spent by the giver."""
     draft.mkdir(parents=True)
     if (source / CHECKPOINTS).exists():
-        shutil.copytree(source / CHECKPOINTS, draft / CHECKPOINTS, copy_function=_link_or_copy)
+        shutil.copytree(source / CHECKPOINTS, draft / CHECKPOINTS, copy_function=link_or_copy)
     for name in (METRICS, PROGRESS, TOKENIZER_MODEL, MANIFEST, CLEANED):
         if (source / name).exists():
             shutil.copyfile(source / name, draft / name)
@@ -80,11 +80,3 @@ def _copy_export(source: Path, draft: Path, training: TrainingRecord) -> None:
         source, draft, ignore=shutil.ignore_patterns(".*"), copy_function=shutil.copyfile
     )
     export.model_copy(update={"state": ExportState(training=training)}).write(draft)
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    """A checkpoint's files never change, so two models can have the same ones on disk."""
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)

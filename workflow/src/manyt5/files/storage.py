@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -102,3 +103,12 @@ def try_lock(file: IO[Any], is_shared: bool = False) -> bool:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
             raise
     return True
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Gives a file a second name where it can. This suits files that are never changed in place."""
+    try:
+        os.link(source, target)
+    except OSError:
+        with Path(source).open("rb") as original, open_atomically(Path(target)) as copy:
+            shutil.copyfileobj(original, copy)

@@ -8,7 +8,7 @@ from manyt5.campaign.layouts import layout_request
 from manyt5.campaign.resolution import ResolvedRun, kept_layout, resolve_finetuning
 from manyt5.files.errors import UserError
 from manyt5.files.progress import say
-from manyt5.files.storage import locked, read_json, write_atomically
+from manyt5.files.storage import link_or_copy, locked, read_json
 from manyt5.finetuning.example_store import ExampleStore
 from manyt5.finetuning.grouping import StepOrder, Widths, even_groups, padding_share
 from manyt5.finetuning.tokenizing import REFERENCES, ReadPairs, tokenize_examples
@@ -108,18 +108,10 @@ def _take_tokenized(spec: TuningSpec, folder: Path) -> TokenizedExamples | None:
             say(f"{spec.title}: warning: {source} is gone or has changed; tokenizing in this job")
             return None
         for name in manifest.outputs:
-            _link_or_copy(source / name, folder / name)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).unlink(missing_ok=True)
+            link_or_copy(source / name, folder / name)
     return manifest.found
-
-
-def _link_or_copy(source: Path, copy: Path) -> None:
-    """A link is as good as a copy, since these files are only ever replaced, and never changed."""
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    copy.unlink(missing_ok=True)
-    try:
-        copy.hardlink_to(source)
-    except OSError:
-        write_atomically(copy, source.read_bytes())
 
 
 def _with_little_padding(

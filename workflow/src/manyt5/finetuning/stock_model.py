@@ -11,9 +11,8 @@ from torch.nn import functional
 
 from manyt5.files.errors import UserError
 from manyt5.recipe.vocabulary import IGNORED
+from manyt5.results.checkpoint_folders import STOCK_PREFIX
 from manyt5.sources.pretrained import refuse_without_tokenizer
-
-_PREFIX = "stock."
 
 
 def _load(kind: Any, folder: Path, **options: Any) -> Any:
@@ -95,7 +94,7 @@ def decoder_inputs(stock: Any, targets: Tensor) -> Tensor:
 
 def set_weights(stock: nn.Module, checkpoint: Mapping[str, Tensor]) -> None:
     for name, parameter in stock.named_parameters():
-        parameter.data.copy_(checkpoint[_PREFIX + name])
+        parameter.data.copy_(checkpoint[STOCK_PREFIX + name])
 
 
 class StockModel(nn.Module):

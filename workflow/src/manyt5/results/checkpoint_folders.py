@@ -12,6 +12,8 @@ from manyt5.files.storage import read_json
 from manyt5.results.paths import CHECKPOINTS, MANIFEST
 
 PARTIAL = ".partial"
+# A fine-tune's checkpoint has this before Hugging Face's names.
+STOCK_PREFIX = "stock."
 _NAME = re.compile(r"step-(\d+)")
 
 

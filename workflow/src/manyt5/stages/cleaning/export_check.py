@@ -6,15 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from manyt5.results.checkpoint_folders import CheckpointFolders
+from manyt5.results.checkpoint_folders import STOCK_PREFIX, CheckpointFolders
 from manyt5.results.cleaned import Cleaned
 from manyt5.results.paths import RECORD, WEIGHTS
 from manyt5.results.records import Record
 from manyt5.stages.export import ExportManifest, sha256_of
 
 _PIECE_BYTES = 2**22
-# A fine-tune's checkpoint has this before Hugging Face's names.
-_PREFIX = "stock."
 _REMAKE = "restore it, or move it away and run snakemake, which exports it again"
 
 
@@ -68,7 +66,7 @@ def _holds_weights_of(checkpoint: Path, export: Path) -> bool:
         exported, found = _tensors(export), False
         for part in checkpoint.glob("weight-*.safetensors"):
             for name, tensor in _tensors(part).items():
-                copy, found = exported[name.removeprefix(_PREFIX)], True
+                copy, found = exported[name.removeprefix(STOCK_PREFIX)], True
                 pairs = zip(_pieces(part, tensor), _pieces(export, copy), strict=True)
                 is_alike = all(tensor[key] == copy[key] for key in ("dtype", "shape"))
                 if not is_alike or any(one != other for one, other in pairs):
