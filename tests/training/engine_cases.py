@@ -1,8 +1,10 @@
 """One rank of test_engine.py."""
 
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -78,6 +80,34 @@ def global_batch(step):
     generator = torch.Generator().manual_seed(step)
     inputs, targets = (torch.randint(20, (8, length), generator=generator) for length in (20, 9))
     return inputs, targets.masked_fill(torch.arange(9) > torch.arange(8)[:, None], -100)
+
+
+@contextmanager
+def exchanges_left_running():
+    """Names each exchange that DeepSpeed starts and never waits for. gloo keeps no order."""
+    from deepspeed import comm
+
+    running = []
+
+    def watched(name):
+        start = getattr(comm, name)
+
+        def start_and_watch(*arguments, **options):
+            if (work := start(*arguments, **options)) is None:
+                return None
+            running.append(entry := [name])
+
+            def wait():
+                running[:] = [other for other in running if other is not entry]
+                return work.wait()
+
+            return SimpleNamespace(wait=wait)
+
+        return start_and_watch
+
+    names = ("all_gather", "all_gather_into_tensor", "all_reduce", "broadcast", "reduce")
+    with mock.patch.multiple(comm, **{n: watched(n) for n in (*names, "reduce_scatter_tensor")}):
+        yield running
 
 
 class Case:
@@ -176,8 +206,9 @@ def main(folder):
         results["waits_if_not_contiguous"] = scattered.waits_in_a_step()
     for name in (name for name in CASES if CASES[name][0] == ranks.world_size):
         case, checkpoints = Case(name, ranks), Checkpoints(folder / name, ranks, print)
-        losses = [case.step(step) for step in range(SAVED_AFTER)]
-        result = {"gradient_norm": case.engine.gradient_norm}
+        with exchanges_left_running() as running:
+            losses = [case.step(step) for step in range(SAVED_AFTER)]
+        result = {"gradient_norm": case.engine.gradient_norm, "left_running": running}
         # The steps that follow must not change the copy that waits to be written.
         with held_writes():
             checkpoints.start_saving(case.engine, SAVED_AFTER, None)

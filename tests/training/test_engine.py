@@ -98,6 +98,11 @@ def test_a_step_waits_for_the_device_once_with_deepspeed_s_waits_counted(results
 
 
 @pytest.mark.parametrize("name", ALL_CASES)
+def test_a_step_on_cpus_waits_for_every_exchange_that_it_starts(results, name):
+    assert results[name]["left_running"] == []
+
+
+@pytest.mark.parametrize("name", ALL_CASES)
 def test_both_computing_and_exchanging_are_on_the_clock(results, name):
     assert min(results[name]["seconds"].values()) > 0
 

@@ -82,6 +82,7 @@ def initialise(layout: Layout, clock: StepClock, **arguments: Any) -> Any:
         engine.allreduce_gradients = clock.timing("exchange")(engine.allreduce_gradients)
     elif layout.zero_stage == 3:
         _check_for_overflow(zero)
+        _finish_every_gather_on_cpus()
         gathering = zero.parameter_offload.get_param_coordinator()
         gathering.fetch_sub_module = clock.timing("exchange")(gathering.fetch_sub_module)
     elif layout.offload:
@@ -191,6 +192,21 @@ def _check_for_overflow(zero: Any) -> None:
         zero.check_overflow()
 
     zero._pre_step = begin_step_and_check
+
+
+def _finish_every_gather_on_cpus() -> None:
+    """Makes ZeRO 3 gather the small weights one by one after an update, where that is needed.
+
+    Before 0.20.3 it starts all gathers and waits for the last. NCCL ends them in order, but gloo
+    does not, so the next step could read a weight that has not arrived.
+    """
+    if get_accelerator().device_name() != "cpu" or not _is_older_than("0.20.3"):
+        return
+
+    def one_by_one(self: Any, parameters: list[Tensor], hierarchy: int = 0, **_: bool) -> None:
+        self._allgather_params_sequential(parameters, hierarchy)
+
+    deepspeed.zero.Init._allgather_params_coalesced = one_by_one
 
 
 def _skip_instead_of_asserting(zero: Any) -> None:
