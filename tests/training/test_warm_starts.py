@@ -127,6 +127,12 @@ def test_a_model_of_the_campaign_is_trained_first_and_may_go_afterwards(campaign
     assert jobs.index("export fao_Latn") < jobs.index(f"train {MODEL}")
     campaign.run_stages().start_worker("train", "fao_Latn").finish()
     campaign.start_worker("export", "fao_Latn").finish()
+    weights = campaign.results / "models/fao_Latn/hf/model.safetensors"
+    trained = weights.read_bytes()
+    weights.write_bytes(trained[:-400] + bytes(400))
+    with pytest.raises(UserError, match="does not hold the weights that were trained"):
+        campaign.start_training(MODEL)
+    weights.write_bytes(trained)
 
     start = campaign.start_training(MODEL)
 

@@ -17,6 +17,7 @@ from manyt5.results.paths import TOKENIZER_MODEL
 from manyt5.results.pilots import read_pilot
 from manyt5.results.records import Record, fingerprint, finished_manifest
 from manyt5.results.trainings import PretrainingRecord, PretrainingState
+from manyt5.stages.export import refuse_changed_weights
 from manyt5.stages.tokenize import TokenizeManifest
 from manyt5.stages.tokenizer import TokenizerManifest
 from manyt5.stages.train import TrainSpec
@@ -60,6 +61,9 @@ def start_pretraining(spec: TrainSpec) -> PretrainingStart:
     record, settings, results = spec.own_record(), spec.settings, spec.results
     if why := why_not_extensible(spec.folder, spec.model):
         raise UserError(why)
+    saved_steps = CheckpointFolders(spec.folder).steps()
+    if spec.first_weights and not saved_steps:
+        refuse_changed_weights(spec.first_weights)
     holder = spec.tokens_holder or spec.model
     tokenizer_folder = results.tokenizer(holder)
     tokenizer = finished_manifest(TokenizerManifest, tokenizer_folder, spec.tokenizer_fingerprint)
@@ -82,7 +86,7 @@ def start_pretraining(spec: TrainSpec) -> PretrainingStart:
         settings,
         spec.hardware,
         state or TokenizedText(tokenizer.vocab_size, tokenizer.shares, tokens),
-        max(CheckpointFolders(spec.folder).steps(), default=0),
+        max(saved_steps, default=0),
         read_pilot(spec.pilot_folder),
     )
     choices: dict[str, Any] = {
