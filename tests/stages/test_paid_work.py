@@ -108,6 +108,27 @@ def test_weights_that_have_changed_are_neither_scored_nor_overwritten(finished):
     assert weights.read_bytes() == trained
 
 
+@pytest.mark.parametrize("name", ["config.json", "tokenizer_config.json", "tokenizer.json"])
+def test_a_broken_file_of_an_export_is_named_and_made_again_as_the_message_says(finished, name):
+    path = finished.model / "hf" / name
+    whole = path.read_bytes()
+    path.write_bytes(whole[:20])
+    remove(finished.model / "evaluation")
+    _, (error,) = run(finished)
+    assert f"hf/{name} is not a JSON object" in error
+    path.unlink()
+    assert run(finished) == ([], [])
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json"])
+def test_a_file_of_an_export_that_cannot_be_made_again_is_named(finished, name):
+    for purged in ("train", "evaluation", f"hf/{name}"):
+        remove(finished.model / purged)
+    _, (error,) = run(finished)
+    assert f"hf/{name} is missing; restore it" in error
+
+
 def test_an_export_whose_record_the_first_release_blanked_is_taken_up_again(finished):
     record = finished.model / "hf/record.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"manifest": None}))
@@ -244,3 +265,5 @@ def test_a_started_language_whose_text_is_wholly_gone_blocks_only_itself(campaig
     assert "no corpus for aa" in now.problems[0]
     assert {stage.spec.label for stage in now.unfinished} == {"bb"}
     assert stage_problems(now.unfinished, now.campaign) == []
+    states = {each.name: each.state for each in all_statuses(now, Activity())}
+    assert states == {"aa": "BLOCKED", "bb": "WAITING"}

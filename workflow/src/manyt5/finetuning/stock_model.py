@@ -12,7 +12,7 @@ from torch.nn import functional
 from manyt5.files.errors import UserError
 from manyt5.recipe.vocabulary import IGNORED
 from manyt5.results.checkpoint_folders import STOCK_PREFIX
-from manyt5.sources.pretrained import refuse_without_tokenizer
+from manyt5.sources.pretrained import refuse_broken_json_files, refuse_without_tokenizer
 
 
 def _load(kind: Any, folder: Path, **options: Any) -> Any:
@@ -23,6 +23,7 @@ def _load(kind: Any, folder: Path, **options: Any) -> Any:
     except MemoryError:
         raise
     except Exception as error:  # Each library under transformers has its own errors.
+        refuse_broken_json_files(folder)
         cause = " ".join(str(error).split())[:300]
         raise UserError(
             f"transformers cannot load the model in {folder} ({cause}); "

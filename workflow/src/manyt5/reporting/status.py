@@ -111,7 +111,7 @@ def _whereabouts(
     return {
         "stage": spec.rule if stage else "done",
         "slurm_job": job.slurm_job,
-        "state": _state(job, failure) if stage else "COMPLETED",
+        "state": _state(job, failure, graph.obstacles.before(stage)) if stage else "COMPLETED",
         "failure": failure,
         "hold": job.hold if stage else None,
         "log": str(log) if log.exists() else None,
@@ -183,10 +183,12 @@ def _failure(spec: Spec, job: JobActivity) -> str | None:
     return read_failure(spec.folder) or (ended_badly if job.state in _BAD_ENDS else None)
 
 
-def _state(job: JobActivity, failure: str | None) -> str:
+def _state(job: JobActivity, failure: str | None, obstacles: list[str]) -> str:
     if failure:
         return "CANCELLED" if failure == CANCELLED_CAUSE or job.state == "CANCELLED" else "FAILED"
-    return job.state if job.state and (job.is_active or job.state == "UNKNOWN") else "WAITING"
+    if job.state and (job.is_active or job.state == "UNKNOWN"):
+        return job.state
+    return "BLOCKED" if obstacles else "WAITING"
 
 
 def status_table(statuses: list[ModelStatus], slurm_error: str | None) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from manyt5.files.errors import UserError
+from manyt5.recipe.hf_config import GENERIC_TOKENIZER
 
 # Many repositories hold their weights in several formats; the first that is there is taken.
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
@@ -23,6 +24,7 @@ TOKENIZER_FILES = (
 )
 _VOCABULARY_FILES = ("tokenizer.json", "*.model", "*.spm", "vocab*")
 _BYTES_CHECKED = 2**20
+_MADE_AGAIN = "A run remakes a deleted file of its own export, while the last checkpoint is kept"
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", re.ASCII)
 
 
@@ -79,11 +81,28 @@ class Pretrained:
         return digest.hexdigest()[:16] if files else None
 
     def config(self) -> dict[str, Any]:
-        path = self.small_file("config.json")
-        try:
-            return dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise UserError(f"{path} is not a JSON object ({error}); restore it") from None
+        return _json_object(self.small_file("config.json"))
+
+
+def _json_object(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing; restore it. {_MADE_AGAIN}") from None
+    except (ValueError, TypeError) as error:
+        raise UserError(
+            f"{path} is not a JSON object ({error}); restore it. {_MADE_AGAIN}"
+        ) from None
+
+
+def refuse_broken_json_files(folder: Path) -> None:
+    """Names a model's JSON file that is missing or damaged, which transformers' errors do not."""
+    _json_object(folder / "config.json")
+    settings, vocabulary = folder / "tokenizer_config.json", folder / "tokenizer.json"
+    tokenizer_class = _json_object(settings).get("tokenizer_class") if settings.exists() else None
+    # Other classes can do without this file.
+    if vocabulary.exists() or tokenizer_class == GENERIC_TOKENIZER:
+        _json_object(vocabulary)
 
 
 def refuse_without_tokenizer(folder: Path) -> None:
