@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support import offline_wandb
 from support.campaigns import Process
 
 CHECKOUT = Path(__file__).parents[2]
@@ -73,12 +74,13 @@ def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
 
     def manyt5(*arguments):
         command = [environment / "bin/manyt5", *arguments]
-        return Process(command, folder, tmp_path / "run.out", {}).finish()
+        variables = offline_wandb.environment(tmp_path)
+        return Process(command, folder, tmp_path / "run.out", variables).finish()
 
     assert "rule train:" in snakemake("-n", "--profile", "profiles/lumi")
     manyt5("init", "../warm", "--preset", "warm")
     assert (tmp_path / "warm/profiles/olivia/site.yaml").exists()
-    campaign.languages("nno_Latn")
+    campaign.languages("nno_Latn").configure(site={"notify": ["tee", "-a", "notices.jsonl"]})
     for part in ("config", "corpus"):
         shutil.copytree(campaign.folder / part, folder / part, dirs_exist_ok=True)
     shutil.copy(campaign.folder / "languages.tsv", folder)
@@ -88,9 +90,13 @@ def test_init_gives_a_campaign_that_runs(package, target, campaign, tmp_path):
     snakemake(target, "--profile", "profiles/local")
     made = "hf" if target == "all" else "tokens/nno_Latn"
     assert (folder / "results/models/nno_Latn" / made / "manifest.json").exists()
+    assert '"event": "end"' in (folder / "notices.jsonl").read_text()
     if target == "all":
         with (folder / "config/config.yaml").open("a") as config:
-            config.write("publish: {to: 'org/{model}'}\n")
+            config.write("publish: {to: 'org/{model}'}\nwandb: {project: t5}\n")
+        manyt5("sync")
+        (run,) = offline_wandb.stored_runs(folder / "results", "nno_Latn")
+        assert run.steps == [1, 2, 3, 4, 5, 6]
         assert "1 repository" in manyt5("publish", "--dry-run")
         assert "optimiser" in manyt5("clean", "--dry-run")
 
