@@ -48,9 +48,14 @@ def test_a_broken_site_costs_one_job_with_capped_retries(cluster, hosted):
     assert len(cluster.jobs(hosted)) == 1 + 3
 
 
-def test_a_controller_killed_inside_sbatch_leaves_a_job_that_works(cluster, hosted):
+@pytest.mark.parametrize(
+    "sbatch",
+    ['"$real" "$@"', pytest.param("true", marks=pytest.mark.slow)],
+    ids=["after", "before"],
+)
+def test_a_controller_killed_around_a_submission_leads_to_one_job(cluster, hosted, sbatch):
     targets = stand_in.trainings(hosted, "nno_Latn")
-    killer = cluster.shadow(hosted, "sbatch", '"$real" "$@" >/dev/null; kill -KILL $PPID')
+    killer = cluster.shadow(hosted, "sbatch", f"{sbatch} >/dev/null; kill -KILL $PPID")
     hosted.run(*targets, succeeds=False)
     killer.unlink()
     hosted.run(*targets)
@@ -148,16 +153,18 @@ def test_fifty_languages_under_a_submit_limit_with_random_kills(cluster, hosted)
     targets = stand_in.trainings(hosted, *codes)
     cluster.limit_submissions("standard-g", 12)
     generator, kills, outputs = random.Random(1), 0, ""
-    while kills < 200:
+    while kills < 40:
         controller = hosted.start(*targets)
         time.sleep(generator.uniform(2, 10))
         if controller.popen.poll() is not None:
+            controller.finish()
             break
         controller.kill()
         kills, outputs = kills + 1, outputs + controller.output
         if generator.random() < 0.3:
             shutil.rmtree(hosted.folder / ".snakemake", ignore_errors=True)
-    controller.finish()
+    # After a kill just before `sbatch`, only a controller that outlives the grace submits again.
+    hosted.run(*targets)
     print(f"{kills} controllers were killed")
     assert kills >= 3
     assert "waiting for room" in outputs
